@@ -80,7 +80,7 @@ def econml_blend(case: Case) -> np.ndarray:
     fit, held = train_test_split(np.arange(len(y)), test_size=0.3, random_state=0, stratify=arm)
     fitted = [model.fit(y[fit], arm[fit], X=x[fit]) for model in econml_estimators(case)]
     scorer = RScorer(**residual_models(case), cv=3).fit(y[held], arm[held], X=x[held])
-    weights = scorer.ensemble(fitted).weights
+    weights = scorer.ensemble(fitted)[0].weights
     refitted = [model.fit(y, arm, X=x) for model in econml_estimators(case)]
     return sum(w * econml_effects(m, case, x_test) for w, m in zip(weights, refitted, strict=True))
 

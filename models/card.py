@@ -1,0 +1,34 @@
+"""What serving must know of a version besides its scorers."""
+
+from dataclasses import dataclass
+
+from models.encoding.features import Feature
+
+# Within an outcome, artifacts go by a candidate's id or by one of these names.
+SELECTED = "selected"
+BASELINE = "baseline"
+# The scorers within an artifact.
+PREDICTIONS = "predictions"
+STANDARD_ERRORS = "standard_errors"
+
+
+@dataclass(frozen=True)
+class StoredCandidate:
+    id: str
+    learner: str
+    has_intervals: bool
+
+
+@dataclass(frozen=True)
+class OutcomeCard:
+    name: str
+    binary: bool
+    bounds: tuple[float, float]
+    candidates: tuple[StoredCandidate, ...]  # the best first
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    arms: tuple[str, ...]  # the control first
+    features: tuple[Feature, ...]
+    outcomes: tuple[OutcomeCard, ...]  # the default first

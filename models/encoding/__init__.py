@@ -1,0 +1,1 @@
+"""One stored schema turns features into numbers, for training and for every serving route."""

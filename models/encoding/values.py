@@ -1,0 +1,66 @@
+"""What single values mean. Columns and requests are both read by these rules."""
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+TRUE_WORDS = ("true", "yes")
+FALSE_WORDS = ("false", "no")
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+SECONDS_PER_DAY = 86_400
+
+_NUMBER = re.compile(NUMBER)
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_TRUTH = dict.fromkeys((*TRUE_WORDS, "1", "1.0"), 1.0) | dict.fromkeys((*FALSE_WORDS, "0", "0.0"), 0.0)
+
+
+def label(value: object) -> str:
+    """The name of an arm or a category: trimmed text, whole numbers without decimals."""
+    if isinstance(value, str):
+        text = value.strip()
+        whole = "." in text and _WHOLE_WITH_DECIMALS.fullmatch(text)
+        return whole[1] if whole else text
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, int | float | Decimal):
+        return label(str(value))
+    raise ValueError(value)
+
+
+def number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(value)
+    return float(value)
+
+
+def number_from_text(text: object) -> float:
+    # `float` alone would take "1_000", "nan" and "infinity".
+    if not isinstance(text, str) or not _NUMBER.fullmatch(text.strip()):
+        raise ValueError(text)
+    return number(float(text))
+
+
+def truth(value: object) -> float:
+    known = _TRUTH.get(label(value).lower())
+    if known is None:
+        raise ValueError(value)
+    return known
+
+
+def days(value: object) -> float:
+    """Days since 1970. A time with no zone is in UTC."""
+    if isinstance(value, date):
+        value = value.isoformat()
+    if not isinstance(value, str):
+        raise ValueError(value)
+    parsed = datetime.fromisoformat(value.strip())
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+
+
+def moment(encoded: float) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(days=encoded)

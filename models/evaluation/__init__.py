@@ -1,0 +1,1 @@
+"""Judges a model by doubly robust scores, on rows that chose nothing."""

@@ -1,0 +1,88 @@
+"""Whether the arms can be compared at all."""
+
+from typing import Any
+
+import numpy as np
+
+from models.arrays import Floats
+from models.encoding.features import Feature
+from models.inference import Estimate
+from models.learners.study import Nuisances
+from models.problem.problem import Problem
+from models.regression.design import Design
+from models.scorers.nodes import Scorer
+from models.scorers.program import Program
+
+_IMPORTANCE_ROWS = 400
+
+
+def balance(problem: Problem, design: Design, received: Floats | None) -> list[dict[str, Any]]:
+    """Each input's largest gap between an arm and the control, in standard deviations."""
+    member = np.eye(len(problem.arms), dtype=np.float32)[problem.arm]
+    spread = np.maximum(design.matrix[design.sample].std(axis=0), 1e-12)
+
+    def gaps(weight: Floats) -> list[float]:
+        weights = member * weight[:, None].astype(np.float32)
+        means = weights.T @ design.matrix / weights.sum(axis=0, dtype=float)[:, None]
+        largest = np.zeros(len(design.features))
+        np.maximum.at(largest, design.linear.feature, np.abs(means - means[0]).max(axis=0) / spread)
+        return list(largest.tolist())
+
+    columns = {"gap": gaps(problem.sample.weight)}
+    if received is not None:
+        columns["weighted_gap"] = gaps(problem.sample.weight / received)
+    return [
+        {"column": feature.name} | {name: values[j] for name, values in columns.items()}
+        for j, feature in enumerate(design.features)
+    ]
+
+
+def placebo(nuisances: Nuisances) -> dict[int, Estimate]:
+    """Each arm's apparent effect on something that it cannot have changed.
+
+    That is the control outcome as predicted from the inputs. Weighting by the propensities should
+    find nothing; if it finds something, the effects rest on the outcome model alone.
+    """
+    problem, forecast = nuisances.problem, nuisances.means[:, 0]
+    means, influences = [], []
+    for k in range(len(problem.arms)):
+        weight = (problem.arm == k) / nuisances.assignment.received
+        weight /= problem.sample.mean(weight)
+        means.append(problem.sample.mean(weight * forecast))
+        influences.append(weight * (forecast - means[-1]))
+    return {
+        k: problem.sample.with_influence(means[k] - means[0], influences[k] - influences[0])
+        for k in nuisances.treated_arms
+    }
+
+
+def robustness(nuisances: Nuisances, k: int, effect: Estimate) -> dict[str, float]:
+    """How strong a hidden confounder must be to explain an average effect away.
+
+    The figure is the share of the unexplained variation, in the outcome and in the assignment
+    alike, at which Chernozhukov, Cinelli and others' bound on the bias equals the effect.
+    """
+    problem = nuisances.problem
+    weight = np.isin(problem.arm, (0, k)) / nuisances.assignment.received
+    scale = np.sqrt(problem.sample.mean(nuisances.surprise**2) * problem.sample.mean(weight**2))
+
+    def needed(bias: float) -> float:
+        ratio = (bias / max(scale, 1e-100)) ** 2
+        return float(2 / (1 + np.sqrt(1 + 4 / ratio))) if ratio else 0.0
+
+    low, high = effect.interval()
+    return {"to_zero": needed(abs(effect.value)), "to_insignificance": needed(max(low, -high, 0))}
+
+
+def importance(model: Scorer, x: Floats, features: tuple[Feature, ...]) -> list[dict[str, Any]]:
+    """Each feature's share of how far the predictions move when one feature is shuffled."""
+    rng = np.random.default_rng(0)
+    rows = x[rng.permutation(len(x))[:_IMPORTANCE_ROWS], : len(features)]
+    program = Program(model, len(features))
+    before, moved = program(rows), np.zeros(len(features))
+    for j in range(len(features)):
+        shuffled = rows.copy()
+        shuffled[:, j] = np.roll(rows[:, j], 1)
+        moved[j] = np.mean((program(shuffled) - before) ** 2)
+    shares = moved / (moved.sum() or 1.0)
+    return [{"feature": features[j].name, "share": float(shares[j])} for j in np.argsort(-shares, kind="stable")]

@@ -1,0 +1,71 @@
+"""The rows that outlive a job: their split, their scores, and predictions that never saw them.
+
+The served model has seen every row, so whatever is said of it later is said from this table.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from models.arrays import Array, Floats, Ints, Mask
+from models.inference import Sample
+from models.problem.split import REPORT
+from models.scorers.artifact import pack, unpack
+from models.trees.bins import Bins
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutcome:
+    scores: Floats  # rows × arms: a doubly robust reading of each arm's outcome
+    baseline: Floats  # rows × 1: the control's predicted outcome
+    # Rows × treated arms, for the selected model, every candidate and every rival.
+    effects: dict[str, Array]
+
+    @property
+    def effect_scores(self) -> Floats:
+        return self.scores[:, 1:] - self.scores[:, :1]
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    role: Ints
+    arm: Ints
+    sample: Sample
+    bins: Bins
+    outcomes: dict[str, HeldOutcome]
+
+    @cached_property
+    def report(self) -> Mask:
+        return np.asarray(self.role == REPORT)
+
+    def dump(self) -> bytes:
+        arrays = {
+            "role": self.role.astype(np.uint8),
+            "arm": self.arm.astype(np.int16),
+            "weight": self.sample.weight,
+            "unit": self.sample.unit,
+        } | {f"bins.{field.name}": getattr(self.bins, field.name) for field in fields(Bins)}
+        for j, held in enumerate(self.outcomes.values()):
+            arrays |= {f"scores.{j}": held.scores, f"baseline.{j}": held.baseline}
+            arrays |= {f"effects.{j}.{m}": effects for m, effects in enumerate(held.effects.values())}
+        return pack({"outcomes": {name: [*held.effects] for name, held in self.outcomes.items()}}, arrays)
+
+    @classmethod
+    def load(cls, artifact: bytes) -> "HeldOut":
+        header, arrays = unpack(artifact)
+        outcomes = {
+            name: HeldOutcome(
+                arrays[f"scores.{j}"],
+                arrays[f"baseline.{j}"],
+                {model: arrays[f"effects.{j}.{m}"] for m, model in enumerate(models)},
+            )
+            for j, (name, models) in enumerate(header["outcomes"].items())
+        }
+        return cls(
+            arrays["role"].astype(np.int64),
+            arrays["arm"].astype(np.int64),
+            Sample(arrays["weight"], arrays["unit"]),
+            Bins(*(arrays[f"bins.{field.name}"] for field in fields(Bins))),
+            outcomes,
+        )

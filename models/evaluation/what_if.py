@@ -1,0 +1,79 @@
+"""Questions that a reader asks of a stored version, answered from its report rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from models.arrays import Floats
+from models.decision import INELIGIBLE, best_arms
+from models.encoding.features import Feature
+from models.evaluation.held_out import HeldOut, HeldOutcome
+from models.evaluation.ranking import group_effect
+from models.scorers.nodes import MISSING_CODE
+
+_CURVE_GROUPS = 10
+
+
+def profit(
+    table: HeldOut,
+    held: HeldOutcome,
+    model: str,
+    arms: Sequence[str],
+    terms: Floats,
+    bounds: tuple[float, float],
+) -> dict[str, Any]:
+    """The gain per user from `/decide`, beside that from giving everyone one arm."""
+    rows, treated = table.report, len(arms) - 1
+    sample, effects = table.sample[rows], held.effects[model][rows].astype(np.float64)
+    best, gain = best_arms(effects, held.baseline[rows], terms[None, :], *bounds)
+    chosen = np.where(gain > 0, best, 0)
+    eligible = terms[1 : 1 + treated] != INELIGIBLE
+    cost, redemption = np.where(eligible, terms[1 : 1 + treated], 0), terms[1 + treated :]
+    gains = terms[0] * held.effect_scores[rows] - cost - redemption * held.scores[rows, 1:]
+    realised = np.where(chosen > 0, gains[np.arange(len(gains)), chosen - 1], 0)
+    everyone = {arms[k + 1]: gains[:, k] for k in np.flatnonzero(eligible)}
+    return {
+        "rows": len(gains),
+        "shares": {arm: sample.mean(chosen == k) for k, arm in enumerate(arms)},
+        "over_no_one": sample.estimate(realised).as_json(),
+        "over_everyone": {arm: sample.estimate(realised - g).as_json() for arm, g in everyone.items()},
+        "everyone_over_no_one": {arm: sample.estimate(g).as_json() for arm, g in everyone.items()},
+    }
+
+
+def effect_curve(
+    table: HeldOut, held: HeldOutcome, model: str, arms: Sequence[str], j: int, feature: Feature
+) -> list[dict[str, Any]]:
+    """The predicted and the observed effect among users with like values of one feature."""
+    rows = table.report
+    sample, codes = table.sample[rows], table.bins.codes[j, rows]
+    effects, scores = held.effects[model][rows], held.effect_scores[rows]
+    mass = np.bincount(codes, sample.weight, MISSING_CODE + 1)[:MISSING_CODE]
+    group = np.arange(MISSING_CODE)
+    if feature.type != "category" and np.count_nonzero(mass) > _CURVE_GROUPS:
+        group = ((np.cumsum(mass) - mass / 2) / mass.sum() * _CURVE_GROUPS).astype(int)
+    groups = [np.flatnonzero((group == g) & (mass > 0)) for g in np.unique(group[mass > 0])]
+    edges = [float(table.bins.edges[j, bins[-1]]) for bins in groups[:-1] if feature.type != "category"]
+    points: list[tuple[dict[str, Any], Any]] = []
+    for at, bins in enumerate(groups):
+        if feature.type == "category":
+            where: dict[str, Any] = {"value": feature.categories[bins[0]]}
+        elif feature.type == "boolean":
+            where = {"value": bool(bins[0]) if table.bins.sizes[j] > 1 else bool(feature.fill)}
+        else:
+            low, high = [None, *edges][at], [*edges, None][at]
+            where = {"above": feature.written(low), "up_to": feature.written(high)}
+        points.append((where, np.isin(codes, bins)))
+    if (codes == MISSING_CODE).any():
+        points.append(({"value": None}, codes == MISSING_CODE))
+    return [
+        where
+        | {
+            "effects": {
+                arm: group_effect(effects[:, k], scores[:, k], sample, mine)
+                for k, arm in enumerate(arms[1:])
+            }
+        }
+        for where, mine in points
+    ]

@@ -1,0 +1,270 @@
+"""The learners, their parameters and the default line-up. Importing this loads no learner."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from models.errors import InputError, listed, shown
+from models.problem.problem import Outcome, Problem
+from models.problem.roles import Strict
+from models.regression.names import BaseName
+
+GAUSSIAN_PROCESS_ROWS = 20_000
+_TUNED = "Default: tuned."
+
+
+class NoParams(Strict):
+    pass
+
+
+class MetaParams(Strict):
+    base: BaseName | None = Field(None, description="Default: a candidate for each of several.")
+    leaves: int | None = Field(None, ge=2, le=256, description=f"Per boosted tree. {_TUNED}")
+    learning_rate: float = Field(0.1, gt=0, le=1, description="Of boosting.")
+    max_trees: int = Field(600, ge=1, le=5_000, description="Boosting stops earlier if it can.")
+    min_leaf: int | None = Field(None, ge=1, le=1_000_000, description="Rows in a boosted leaf.")
+
+
+class TParams(MetaParams):
+    base: BaseName | Literal["stacked"] | None = Field(  # type: ignore[assignment]
+        None, description="`stacked` is each arm's best blend of all the outcome models."
+    )
+
+
+class ForestParams(Strict):
+    trees: int = Field(400, ge=1, le=4_000, description="Rounded up to whole bags of 4.")
+    min_leaf: int | None = Field(None, ge=1, le=1_000_000, description=f"Rows in a leaf. {_TUNED}")
+    max_depth: int = Field(40, ge=1, le=40)
+    rows_per_tree: int | None = Field(None, ge=20, description="Default: half of the rows.")
+
+
+Layers = Annotated[list[Annotated[int, Field(ge=1, le=512)]], Field(min_length=1, max_length=6)]
+
+
+class NetworkParams(Strict):
+    trunk: Layers = Field([100, 100], description="The widths of the shared layers.")
+    head: Layers = Field([50, 50], description="The widths of each arm's own layers.")
+    learning_rate: float = Field(0.003, gt=0, le=1)
+    batch: int = Field(128, ge=8, le=2_048)
+    max_steps: int = Field(3_000, ge=1, le=200_000, description="It stops earlier if it can.")
+    weight_decay: float | None = Field(None, ge=0, le=10, description=_TUNED)
+
+
+class CfrParams(NetworkParams):
+    distance: Literal["wasserstein", "mmd"] = "wasserstein"
+    alpha: float = Field(0.03, ge=0, le=1_000, description="The weight of the distance.")
+    weighting: Literal["arms", "variance"] = Field(
+        "arms", description="Balance the arms, or lessen the variance of the CF-CV labels."
+    )
+
+
+class DragonParams(NetworkParams):
+    beta: float = Field(1.0, ge=0, le=1_000, description="The weight of targeted regularisation.")
+
+
+@dataclass(frozen=True)
+class Learner:
+    summary: str
+    function: str  # within `models.learners`
+    params: type[Strict] = NoParams
+    # It predicts each arm's outcome, so it also competes to make the doubly robust scores.
+    models_outcomes: bool = False
+    needs_every_share: bool = False
+    has_intervals: bool = False
+    bases: tuple[str, ...] = ()
+
+
+_EFFECT_BASES = ("spline", "boosted")
+LEARNERS = {
+    "zero": Learner("No effect on anyone.", "baselines:zero"),
+    "constant": Learner("The same effect on everyone.", "baselines:constant_effect"),
+    "s_learner": Learner(
+        "One outcome model across the arms.",
+        "meta:s_learner",
+        MetaParams,
+        models_outcomes=True,
+        bases=("linear", "glm", "spline", "boosted"),
+    ),
+    "t_learner": Learner(
+        "An outcome model for each arm.",
+        "meta:t_learner",
+        TParams,
+        models_outcomes=True,
+        bases=("linear", "glm", "boosted", "stacked"),
+    ),
+    "x_learner": Learner(
+        "Regresses effects imputed from the other arm's model.",
+        "meta:x_learner",
+        MetaParams,
+        bases=_EFFECT_BASES,
+    ),
+    "r_learner": Learner(
+        "Regresses the outcome's residual on the treatment's.",
+        "meta:r_learner",
+        MetaParams,
+        needs_every_share=True,
+        bases=_EFFECT_BASES,
+    ),
+    "dr_learner": Learner(
+        "Regresses the doubly robust scores.", "meta:dr_learner", MetaParams, bases=_EFFECT_BASES
+    ),
+    "linear_dml": Learner(
+        "An effect that is linear in the features, with coefficients and intervals.",
+        "linear_dml:linear_dml",
+        needs_every_share=True,
+        has_intervals=True,
+    ),
+    "causal_forest": Learner(
+        "An honest forest on residuals, with intervals.",
+        "forest:causal_forest",
+        ForestParams,
+        needs_every_share=True,
+        has_intervals=True,
+    ),
+    "gaussian_process": Learner(
+        f"A multi-task Gaussian process (CMGP), for up to {GAUSSIAN_PROCESS_ROWS:,} rows.",
+        "gaussian_process:gaussian_process",
+        models_outcomes=True,
+    ),
+    "tarnet": Learner(
+        "A network with a head for each arm.", "neural:tarnet", NetworkParams, models_outcomes=True
+    ),
+    "cfrnet": Learner(
+        "TARNet with a penalty that makes the arms' representations alike.",
+        "neural:cfrnet",
+        CfrParams,
+        models_outcomes=True,
+    ),
+    "dragonnet": Learner(
+        "TARNet with a propensity head and targeted regularisation.",
+        "neural:dragonnet",
+        DragonParams,
+        models_outcomes=True,
+    ),
+}
+
+
+class LearnerChoice(Strict):
+    name: str
+    params: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    id: str
+    learner: str
+    params: Strict
+
+    @property
+    def models_outcomes(self) -> bool:
+        return LEARNERS[self.learner].models_outcomes and self.id.split(".")[1:2] != ["stacked"]
+
+    def same_model(self, other: "Candidate") -> bool:
+        return (self.learner, self.params.model_dump()) == (other.learner, other.params.model_dump())
+
+
+def _candidate(identifier: str, **params: Any) -> Candidate:
+    name, _, variant = identifier.partition(".")
+    if LEARNERS[name].bases:
+        params["base"] = variant
+    return Candidate(identifier, name, LEARNERS[name].params(**params))
+
+
+def named_candidates(choices: Sequence[str | LearnerChoice], problem: Problem) -> list[Candidate]:
+    candidates: list[Candidate] = []
+    uses: Counter[str] = Counter()
+    for choice in choices:
+        choice = LearnerChoice(name=choice) if isinstance(choice, str) else choice
+        params = _checked_params(choice, problem)
+        variants = [(choice.name, params)]
+        if isinstance(params, MetaParams):
+            # Boosting's settings ask for a boosted model.
+            usual = ("boosted",) if choice.params.keys() - {"base"} else LEARNERS[choice.name].bases
+            variants = [
+                (f"{choice.name}.{base}", params.model_copy(update={"base": base}))
+                for base in ((params.base,) if params.base else usual)
+            ]
+        for stem, variant in variants:
+            identifier = f"{stem}.{uses[stem] + 1}" if uses[stem] else stem
+            candidate = Candidate(identifier, choice.name, variant)
+            if not any(candidate.same_model(other) for other in candidates):
+                uses[stem] += 1
+                candidates.append(candidate)
+    return candidates
+
+
+def _checked_params(choice: LearnerChoice, problem: Problem) -> Strict:
+    name = shown(choice.name)
+    if (learner := LEARNERS.get(choice.name)) is None:
+        raise InputError("unknown_learner", f"No learner is named {name}: {listed(LEARNERS, 30)}.")
+    if learner.needs_every_share:
+        require_every_share(problem, f"Learner {name}")
+    if choice.name == "gaussian_process" and problem.rows > GAUSSIAN_PROCESS_ROWS:
+        raise InputError(
+            "unsuitable_learner",
+            f"Learner {name} takes up to {GAUSSIAN_PROCESS_ROWS:,} rows, and the data set has "
+            f"{problem.rows:,}. Choose another.",
+        )
+    try:
+        params = learner.params.model_validate(choice.params)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            "bad_params",
+            f"Parameter {shown(fault['loc'][0])} of {name} is {shown(fault['input'])}: "
+            f"{fault['msg']}. It takes: {listed(learner.params.model_fields) or 'nothing'}.",
+        ) from None
+    idle = choice.params.keys() - {"base"}
+    if isinstance(params, MetaParams) and params.base not in (None, "boosted", "hybrid") and idle:
+        raise InputError(
+            "bad_params",
+            f"{listed(sorted(idle))} of {name} would do nothing with the base {params.base!r}. "
+            "Leave them out, or use the base 'boosted' or 'hybrid'.",
+        )
+    return params
+
+
+def require_every_share(problem: Problem, what: str) -> None:
+    if not problem.knows_every_share:
+        raise InputError(
+            "unsuitable_learner",
+            f"{what} needs the probability of every arm, and with three or more arms `p_received` "
+            "gives just one. Give `p_treated` with a column for each arm.",
+        )
+
+
+def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> list[Candidate]:
+    """What competes to make the doubly robust scores, the slowest first.
+
+    The last is cheap and always runs, whatever the time limit.
+    """
+    small = problem.rows <= 2_000
+    paper_network = _candidate(
+        "cfrnet.variance",
+        weighting="variance",
+        trunk=[64],
+        head=[32],
+        learning_rate=0.005,
+        max_steps=400,
+        weight_decay=0.003,
+    )
+    names = ["s_learner.hybrid"]
+    if thorough:
+        names += ["gaussian_process"] if small else []
+        names += ["s_learner.boosted", "t_learner.boosted", "s_learner.spline", "t_learner.spline"]
+        names += ["s_learner.glm", "t_learner.glm", "t_learner.linear"]
+    return [paper_network, *map(_candidate, [*names, "s_learner.linear"])]
+
+
+def default_candidates(problem: Problem, outcome: Outcome) -> list[Candidate]:
+    # With confounders each outcome model would have to be projected; their stack stands for them.
+    candidates = [] if problem.confounders else outcome_models(problem, outcome, thorough=True)
+    if problem.knows_every_share:
+        leaf = max(5, min(problem.rows, 40_000) // 400)
+        candidates.append(_candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000))
+        candidates += map(_candidate, ["r_learner.boosted", "r_learner.spline", "linear_dml"])
+    names = ["x_learner.boosted", "x_learner.hybrid", "x_learner.spline", "dr_learner.boosted", "dr_learner.spline"]
+    return [*candidates, *map(_candidate, [*names, "t_learner.stacked", "constant", "zero"])]

@@ -1,0 +1,141 @@
+"""The causal multi-task Gaussian process of Alaa and van der Schaar.
+
+The covariance of two rows is Σ_q B_q[arm, arm′]·k_q(x, x′), over two radial kernels with a length
+scale for each column. Each B is of rank one plus a diagonal, and each arm has its own noise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+from scipy.optimize import minimize
+
+from models.arrays import Floats, Ints
+from models.learners.catalog import NoParams
+from models.learners.study import Study
+from models.problem.problem import Assignment, Outcome
+from models.problem.split import Fits
+from models.scorers.algebra import combine
+from models.scorers.nodes import Kernel, Scorer
+
+_KERNELS = 2
+# The likelihood costs the cube of its rows, and serving costs a kernel for each centre.
+_LIKELIHOOD_ROWS = 400
+_CENTERS = 600
+_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Covariance:
+    scale: Floats  # kernels × columns: one over the length scales
+    shared: Floats  # kernels × arms
+    own: Floats  # kernels × arms
+    noise: Floats  # arms
+
+    @classmethod
+    def unpack(cls, theta: Floats, arms: int) -> "Covariance":
+        shared, own, noise, scale = np.split(theta, np.cumsum([_KERNELS, _KERNELS, 1]) * arms)
+        by_kernel = (part.reshape(_KERNELS, -1) for part in (np.exp(scale), shared, np.exp(own)))
+        return cls(*by_kernel, np.exp(noise))
+
+    def between_arms(self, q: int) -> Floats:
+        return np.outer(self.shared[q], self.shared[q]) + np.diag(self.own[q])
+
+    def radial(self, q: int, a: Floats, b: Floats) -> Floats:
+        a, b = a * self.scale[q], b * self.scale[q]
+        exponent = a @ b.T
+        exponent -= np.sum(a**2, axis=1)[:, None] / 2
+        exponent -= np.sum(b**2, axis=1) / 2
+        return np.asarray(np.exp(np.clip(exponent, -100, 0, out=exponent), out=exponent))
+
+    def between(self, a: Floats, arm_a: Ints, b: Floats, arm_b: Ints) -> Floats:
+        parts = [self.between_arms(q)[arm_a][:, arm_b] * self.radial(q, a, b) for q in range(_KERNELS)]
+        return np.asarray(np.sum(parts, axis=0))
+
+
+def surprisal(theta: Floats, z: Floats, arm: Ints, y: Floats, arms: int) -> tuple[float, Floats]:
+    """Minus the log marginal likelihood, and its gradient."""
+    covariance, member = Covariance.unpack(theta, arms), np.eye(arms)[arm]
+    radials = [covariance.radial(q, z, z) for q in range(_KERNELS)]
+    parts = [member @ covariance.between_arms(q) @ member.T * k for q, k in enumerate(radials)]
+    matrix = parts[0] + parts[1]
+    matrix.flat[:: len(y) + 1] += covariance.noise[arm] + 1e-6
+    root = np.linalg.cholesky(matrix)
+    lower, _ = lapack.dpotri(root, lower=True)
+    inverse = lower + np.tril(lower, -1).T
+    alpha = inverse @ y
+    slope = (inverse - np.outer(alpha, alpha)) / 2
+    by_arm = np.stack([member.T @ (slope * k) @ member for k in radials])
+    by_scale = []
+    for q, part in enumerate(parts):
+        pull, scaled = slope * part, z * covariance.scale[q]
+        by_scale.append(2 * np.sum(scaled * (pull @ scaled - pull.sum(axis=1)[:, None] * scaled), 0))
+    gradient = [
+        2 * np.einsum("qab,qb->qa", by_arm, covariance.shared),
+        np.einsum("qaa->qa", by_arm) * covariance.own,
+        (np.diag(slope) @ member) * covariance.noise,
+        np.array(by_scale),
+    ]
+    return y @ alpha / 2 + np.log(np.diag(root)).sum(), np.concatenate([g.ravel() for g in gradient])
+
+
+def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int) -> Covariance:
+    # One kernel starts as what the arms share, and a smoother one as how they differ.
+    start = np.concatenate(
+        [
+            np.ones(arms),
+            np.linspace(-0.5, 0.5, arms),
+            np.full(_KERNELS * arms, -3.0),
+            np.full(arms, -1.5),
+            np.repeat(-np.log(np.sqrt(z.shape[1]) * np.array([1.5, 3.0])), z.shape[1]),
+        ]
+    )
+
+    def objective(theta: Floats) -> tuple[float, Floats]:
+        # A weak prior keeps so many length scales from fitting noise.
+        value, gradient = surprisal(theta, z, arm, y, arms)
+        return value + np.sum((theta - start) ** 2) / 8, gradient + (theta - start) / 4
+
+    bounds = np.column_stack([start - 6, start + 6])
+    options = {"maxfun": _STEPS, "ftol": 1e-4}
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return Covariance.unpack(found.x, arms)
+
+
+def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
+    problem, arms = study.problem, len(study.problem.arms)
+    rows = np.flatnonzero(study.split.training_sets[k])
+    sample, arm, z = problem.sample[rows], problem.arm[rows], study.xw.matrix[rows].astype(float)
+    y = outcome.values[rows]
+    means = np.bincount(arm, sample.weight * y) / np.bincount(arm, sample.weight)
+    spread = float(np.std(y - means[arm])) or 1.0
+    y = (y - means[arm]) / spread
+
+    # One row a unit, or copies would pass for noiseless data; small arms are drawn more often.
+    draw = np.random.default_rng([study.seed, k]).exponential(size=len(rows))
+    order = np.argsort(draw * np.sqrt(problem.arm_shares[arm]) / sample.weight)
+    order = order[np.sort(np.unique(sample.unit[order], return_index=True)[1])]
+    few, centers = order[:_LIKELIHOOD_ROWS], order[:_CENTERS]
+    covariance = _fit_covariance(z[few], arm[few], y[few], arms)
+
+    # The posterior mean within the span of the centres, which is exact if they are all the rows.
+    among = covariance.between(z[centers], arm[centers], z[centers], arm[centers])
+    root = np.linalg.cholesky(among + 1e-8 * np.trace(among) / len(among) * np.eye(len(among)))
+    whitened = solve_triangular(root, covariance.between(z[centers], arm[centers], z, arm), lower=True)
+    unit_weight = np.bincount(sample.unit, sample.weight)
+    precision = sample.weight * unit_weight.sum() / (unit_weight @ unit_weight) / covariance.noise[arm]
+    weighted = whitened * np.sqrt(precision)
+    solved = np.linalg.solve(weighted @ weighted.T + np.eye(len(among)), whitened @ (precision * y))
+    alpha = spread * solve_triangular(root.T, solved)
+    terms = [
+        (
+            Kernel(scale, (z[centers] * scale).T.copy(), inputs=(study.xw.linear,)),
+            alpha[:, None] * covariance.between_arms(q)[arm[centers]],
+        )
+        for q, scale in enumerate(covariance.scale)
+    ]
+    return combine(terms, means)
+
+
+def gaussian_process(study: Study, outcome: Outcome, assignment: Assignment, params: NoParams) -> Fits:
+    return study.run(lambda k: _fit(study, outcome, k), range(study.split.folds + 1))

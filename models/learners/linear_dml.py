@@ -1,0 +1,95 @@
+"""Double machine learning with an effect that is linear in the features."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from models.arrays import Floats
+from models.inference import Estimate
+from models.learners.catalog import NoParams
+from models.learners.study import Learnt, Nuisances, Residuals, Study
+from models.regression.design import basis
+from models.scorers.algebra import affine, link, product, side_by_side
+from models.scorers.nodes import Basis, Column, Curve, Scorer
+from models.scorers.program import predict
+
+_CHUNK = 32_768
+
+
+def _terms(study: Study) -> Basis:
+    """The design's columns, but with whole lines, and each feature's commonest category as its base."""
+    b = study.x.linear
+    ramp = b.kind == Column.RAMP
+    low, high = np.where(ramp, -np.inf, b.low), np.where(ramp, np.inf, b.high)
+    rows = list(zip(b.feature, b.kind, low, high, b.center, b.scale, strict=True))
+    for j in study.x.categorical:
+        flags = [row for row in rows if row[0] == j and row[1] == Column.EQUALS]
+        if flags:
+            rows.remove(flags[0])
+            if len(flags) == 1 and len(study.problem.features[j].categories) == 2:
+                rows.append((j, Column.EQUALS, 1, 1, 1 - flags[0][4], 2))
+    return basis(rows)
+
+
+def _fit_arm(study: Study, terms: Basis, residuals: Residuals) -> tuple[list[Floats], Floats, int]:
+    """Each training set's coefficients; a root of the last one's covariance; its degrees."""
+    rows = np.flatnonzero(residuals.treatment)
+    sample, fold, y = study.problem.sample[rows], study.split.fold[rows], residuals.outcome[rows]
+    z = np.ones((len(rows), terms.width + 1))
+    for at in range(0, len(rows), _CHUNK):
+        z[at : at + _CHUNK, 1:] = predict(terms, study.problem.xw[rows[at : at + _CHUNK]])
+    root = np.sqrt(sample.weight)
+    z *= (residuals.treatment[rows] * root)[:, None]
+    parts = [fold == k for k in range(-1, study.split.folds)]
+    grams = np.stack([(part := z[mine]).T @ part for mine in parts])
+    moments = np.stack([(y * root * mine) @ z for mine in parts])
+    # Part 0 is the report rows, which only the last training set has.
+    sets = np.vstack([1 - np.eye(len(parts))[1:] - np.eye(len(parts))[0], np.ones(len(parts))])
+    inverses = np.linalg.pinv(np.tensordot(sets, grams, 1), rcond=1e-10, hermitian=True)
+    betas = [inverse @ moment for inverse, moment in zip(inverses, sets @ moments, strict=True)]
+
+    # Residuals are scaled by their leverage (HC2), which keeps coverage when columns are many.
+    misfit = y * root - z @ betas[-1]
+    for at in range(0, len(rows), _CHUNK):
+        chunk = z[at : at + _CHUNK]
+        leverage = np.minimum(np.sum((chunk @ inverses[-1]) * chunk, axis=1), 0.9)
+        chunk *= (misfit[at : at + _CHUNK] / np.sqrt(1 - leverage))[:, None]
+    sums = sample.by_unit(z)
+    degrees = max(sample.units - z.shape[1], 1)
+    # With clusters, a row's leverage understates its unit's.
+    inflation = (sample.units / degrees) / (len(rows) / max(len(rows) - z.shape[1], 1))
+    variances, axes = np.linalg.eigh(inflation * inverses[-1] @ (sums.T @ sums) @ inverses[-1])
+    return betas, axes * np.sqrt(np.maximum(variances, 0)), max(sample.units - 1, 1)
+
+
+def _readable(study: Study, terms: Basis, beta: Floats, root: Floats, degrees: int) -> list[Any]:
+    """The coefficients in the features' own units; the intercept is the effect where all are 0."""
+    to_units = np.diag([1.0, *terms.scale])
+    to_units[0, 1:] = -terms.center * terms.scale
+    names: list[dict[str, object]] = [{"term": "intercept", "feature": None}]
+    for j, kind, code in zip(terms.feature, terms.kind, terms.low, strict=True):
+        feature = study.problem.features[j]
+        term = f"{feature.name} is missing" if kind == Column.MISSING else feature.name
+        if kind == Column.EQUALS:
+            term = f"{feature.name} = {feature.categories[int(code)]}"
+        names.append({"term": term, "feature": feature.name})
+    errors = np.linalg.norm(to_units @ root, axis=1)
+    estimates = map(Estimate, (to_units @ beta).tolist(), errors.tolist(), [degrees] * len(beta))
+    return [name | e.as_json() for name, e in zip(names, estimates, strict=True)]
+
+
+def linear_dml(study: Study, nuisances: Nuisances, params: NoParams) -> Learnt:
+    terms = _terms(study)
+    effects: list[list[Scorer]] = []
+    errors, coefficients = [], {}
+    for k in nuisances.treated_arms:
+        betas, root, degrees = _fit_arm(study, terms, nuisances.residuals(k))
+        effects.append([affine(terms, beta[1:], beta[0]) for beta in betas])
+        # Serving uses normal quantiles, so the error is widened to match Student's at 95%.
+        spread = affine(terms, root[1:], root[0])
+        widening = np.full(spread.width, (stdtrit(degrees, 0.975) / 1.959964) ** 2)
+        errors.append(link(affine(product(spread, spread), widening), Curve.SQRT, low=0))
+        coefficients[study.problem.arms[k]] = _readable(study, terms, betas[-1], root, degrees)
+    fits = [side_by_side(arms) for arms in zip(*effects, strict=True)]
+    return Learnt(fits, side_by_side(errors), {"coefficients": coefficients})

@@ -1,0 +1,56 @@
+"""TARNet, CFRNet and Dragonnet: one network with different weights and penalties."""
+
+from typing import Any
+
+import numpy as np
+
+from models.arrays import Floats
+from models.learners.catalog import CfrParams, DragonParams, NetworkParams
+from models.learners.study import Study
+from models.networks.network import Architecture, Penalties
+from models.networks.trainer import Schedule, fit_network
+from models.problem.problem import Assignment, Outcome
+from models.problem.split import Fits
+
+_WEIGHT_DECAYS = (0.01, 0.001)
+
+
+def _fit(
+    study: Study,
+    outcome: Outcome,
+    params: NetworkParams,
+    weight: Floats,
+    balance: float = 0.0,
+    targeting: float = 0.0,
+    **shape: Any,
+) -> Fits:
+    arms, binary = len(study.problem.arms), outcome.kind == "binary"
+    decays = _WEIGHT_DECAYS if params.weight_decay is None else (params.weight_decay,)
+    return fit_network(
+        study.task(study.xw, outcome.values, weight, outcome.kind, study.problem.arm),
+        Architecture(tuple(params.trunk), tuple(params.head), arms, binary, **shape),
+        [Penalties(float(balance), float(decay), float(targeting)) for decay in decays],
+        Schedule(params.learning_rate, params.batch, params.max_steps),
+    )
+
+
+def _equal_arms(study: Study) -> Floats:
+    return np.asarray(1 / study.problem.arm_shares[study.problem.arm])
+
+
+def tarnet(study: Study, outcome: Outcome, assignment: Assignment, params: NetworkParams) -> Fits:
+    return _fit(study, outcome, params, _equal_arms(study))
+
+
+def cfrnet(study: Study, outcome: Outcome, assignment: Assignment, params: CfrParams) -> Fits:
+    weight = _equal_arms(study)
+    if params.weighting == "variance":
+        # Saito and Yasui's bound on the variance of the doubly robust label.
+        weight = weight * np.minimum(1 / assignment.received - 1, 100)
+    return _fit(study, outcome, params, weight, balance=params.alpha, distance=params.distance)
+
+
+def dragonnet(study: Study, outcome: Outcome, assignment: Assignment, params: DragonParams) -> Fits:
+    """The targeted term steers training, but is about the average: the heads are served bare."""
+    weight = np.ones(study.problem.rows)
+    return _fit(study, outcome, params, weight, targeting=params.beta, targeted=True, unit_length=False)

@@ -1,0 +1,1 @@
+"""One JAX trainer, with the heads and losses of several networks."""

@@ -1,0 +1,132 @@
+"""A shared representation with a head for each arm: its layers, its loss and its export."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from models.networks.balance import mmd, wasserstein
+from models.scorers.algebra import affine, link
+from models.scorers.nodes import Curve, Scorer
+
+Parameters = dict[str, Any]
+Distance = Literal["none", "mmd", "wasserstein", "squared_wasserstein"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the compiled loop depends on. Each distinct value costs a compilation."""
+
+    trunk: tuple[int, ...]
+    head: tuple[int, ...]
+    arms: int
+    binary: bool
+    distance: Distance = "none"
+    unit_length: bool = True
+    # Dragonnet's propensity head and targeted regularisation.
+    targeted: bool = False
+    dropout: float = 0.0
+    relu: bool = False
+
+
+class Penalties(NamedTuple):
+    balance: float
+    weight_decay: float
+    targeting: float
+
+
+class Batch(NamedTuple):
+    x: Any
+    arm: Any
+    y: Any
+    weight: Any
+
+
+def initial_parameters(net: Architecture, inputs: int, rng: np.random.Generator) -> Parameters:
+    def layers(sizes: tuple[int, ...], *lead: int) -> list[tuple[Any, Any]]:
+        # The arms' heads start alike, so that every effect starts at 0.
+        return [
+            (
+                np.broadcast_to(rng.normal(0, 0.5 / np.sqrt(a), (a, b)), (*lead, a, b)),
+                np.zeros((*lead, 1, b)),
+            )
+            for a, b in pairwise(sizes)
+        ]
+
+    parameters: Parameters = {
+        "trunk": layers((inputs, *net.trunk)),
+        "heads": layers((net.trunk[-1], *net.head, 1), net.arms),
+    }
+    if net.targeted:
+        parameters |= {"propensity": layers((net.trunk[-1], net.arms)), "epsilon": np.zeros(net.arms)}
+    narrowed: Parameters = jax.tree.map(lambda array: array.astype(np.float32), parameters)
+    return narrowed
+
+
+def _hidden(net: Architecture, h: Array, layers: list[Any], key: Array) -> Array:
+    for depth, (weights, bias) in enumerate(layers):
+        h = (jax.nn.relu if net.relu else jax.nn.elu)(h @ weights + bias)
+        if net.dropout:
+            kept = jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - net.dropout, h.shape)
+            h = h * kept / (1 - net.dropout)
+    return h
+
+
+def loss(
+    parameters: Parameters, net: Architecture, penalties: Penalties, batch: Batch, key: Array
+) -> Array:
+    phi = _hidden(net, batch.x, parameters["trunk"], key)
+    if net.unit_length:
+        phi = phi / jnp.sqrt(jnp.sum(phi**2, axis=1, keepdims=True) + 1e-10)
+    *hidden, (weights, bias) = parameters["heads"]
+    head_key = jax.random.fold_in(key, len(net.trunk)) if net.dropout else key
+    # A unit vector's entries are small; scaled up, the heads learn at the trunk's pace.
+    outputs = (_hidden(net, phi * _gain(net), hidden, head_key) @ weights + bias)[..., 0].T
+    received = jax.nn.one_hot(batch.arm, net.arms)
+    own = jnp.sum(outputs * received, axis=1)
+    misfit = 2 * (jax.nn.softplus(own) - batch.y * own) if net.binary else (own - batch.y) ** 2
+    total = jnp.mean(batch.weight * misfit)
+    if net.distance == "mmd":
+        total += penalties.balance * mmd(phi, batch.arm, net.arms)
+    elif net.distance != "none":
+        squared = net.distance == "squared_wasserstein"
+        total += penalties.balance * wasserstein(phi, batch.arm, net.arms, squared=squared)
+    if net.targeted:
+        ((weights, bias),) = parameters["propensity"]
+        log_share = jnp.sum(jax.nn.log_softmax(phi @ weights + bias) * received, axis=1)
+        share = (jnp.exp(log_share) + 0.01) / (1 + 0.01 * net.arms)
+        mean = jax.nn.sigmoid(own) if net.binary else own
+        nudged = mean + (received @ parameters["epsilon"]) / share
+        total += jnp.mean(batch.weight * (penalties.targeting * (batch.y - nudged) ** 2 - log_share))
+    squares = sum(jnp.sum(weights**2) for weights, _ in parameters["trunk"] + parameters["heads"])
+    return total + penalties.weight_decay * squares / 2
+
+
+def _gain(net: Architecture) -> float:
+    return float(np.sqrt(net.trunk[-1]) / 2) if net.unit_length else 1.0
+
+
+def as_scorers(parameters: Parameters, net: Architecture, inputs: Scorer) -> list[Scorer]:
+    """Each arm's head, before the output's link."""
+
+    def activate(h: Scorer) -> Scorer:
+        return link(h, Curve.IDENTITY, low=0) if net.relu else link(h, Curve.ELU)
+
+    phi = inputs
+    for weights, bias in parameters["trunk"]:
+        # The first layer has spare rows, for the padding of the inputs.
+        phi = activate(affine(phi, np.asarray(weights)[: phi.width], np.asarray(bias)[0]))
+    if net.unit_length:
+        phi = affine(link(phi, Curve.UNIT_LENGTH), _gain(net) * np.eye(phi.width))
+    heads = []
+    for arm in range(net.arms):
+        h = phi
+        for depth, (weights, bias) in enumerate(parameters["heads"]):
+            h = activate(h) if depth else h
+            h = affine(h, np.asarray(weights)[arm], np.asarray(bias)[arm, 0])
+        heads.append(h)
+    return heads

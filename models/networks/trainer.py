@@ -1,0 +1,151 @@
+"""The training loop. Batches are drawn outside it, so its compiled form suits any number of rows."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy.special import logit
+
+from models.arrays import Ints
+from models.networks.network import (
+    Architecture,
+    Batch,
+    Parameters,
+    Penalties,
+    as_scorers,
+    initial_parameters,
+    loss,
+)
+from models.regression.task import Task
+from models.scorers.algebra import affine, link, side_by_side
+from models.scorers.nodes import Curve, Scorer
+from models.scorers.program import predict
+
+STEPS_PER_CHECK = 50
+_VALIDATION_ROWS = 1_500
+# Inputs are padded to a multiple of this, so that jobs of like width share a compilation.
+_PADDING = 32
+_OPTIMISER = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam())
+
+
+@dataclass(frozen=True)
+class Schedule:
+    learning_rate: float
+    batch: int
+    max_steps: int
+    decay: float = 0.97  # of the rate, every 100 steps
+
+
+class _State(NamedTuple):
+    parameters: Parameters
+    # A running average of the steps, which is far steadier than the last one.
+    averaged: Parameters
+    optimiser: Any
+
+
+@partial(jax.jit, static_argnames="net")
+def _advance(
+    state: _State, net: Architecture, penalties: Penalties, rate: float, seed: int, batches: Batch
+) -> _State:
+    def step(state: _State, given: tuple[Batch, jax.Array]) -> tuple[_State, None]:
+        batch, at = given
+        key = jax.random.fold_in(jax.random.key(seed), at) if net.dropout else at
+        gradient = jax.grad(loss)(state.parameters, net, penalties, batch, key)
+        direction, optimiser = _OPTIMISER.update(gradient, state.optimiser)
+        parameters = jax.tree.map(lambda p, d: p - rate * d, state.parameters, direction)
+        averaged = optax.incremental_update(parameters, state.averaged, 0.06)
+        return _State(parameters, averaged, optimiser), None
+
+    advanced: _State = jax.lax.scan(step, state, (batches, jnp.arange(len(batches.y))))[0]
+    return advanced
+
+
+class Run:
+    """One network in training on some rows of a task."""
+
+    def __init__(
+        self, task: Task, rows: Ints, net: Architecture, penalties: Penalties, schedule: Schedule
+    ) -> None:
+        self.task, self.rows = task, rows
+        self.net, self.penalties, self.schedule = net, penalties, schedule
+        self.rng = np.random.default_rng([task.seed, len(rows), rows[:9].sum()])
+        self.steps = 0
+        y, weight = task.labels[0][rows], task.weight[rows]
+        mean = float(np.average(y, weights=weight))
+        self.center, self.scale = (0.0, 1.0) if net.binary else (mean, float(y.std()) or 1.0)
+        self.mean_weight = weight.mean()
+        self.inputs = -(-task.design.linear.width // _PADDING) * _PADDING
+        parameters = initial_parameters(net, self.inputs, self.rng)
+        weights, bias = parameters["trunk"][0]
+        weights *= np.sqrt(self.inputs / task.design.linear.width)
+        weights[task.design.linear.width :] = 0
+        if net.binary:
+            _, bias = parameters["heads"][-1]
+            bias += logit(np.clip(mean, 1e-4, 1 - 1e-4))
+        # Zeros made by NumPy, since JAX would compile a tiny program for each shape.
+        shapes = jax.eval_shape(_OPTIMISER.init, parameters)
+        moments = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+        self.state = _State(parameters, parameters, moments)
+
+    def advance(self) -> None:
+        shape = (STEPS_PER_CHECK, self.schedule.batch)
+        rows = self.rows[self.rng.integers(len(self.rows), size=shape)]
+        x = np.zeros((*shape, self.inputs), np.float32)
+        x[..., : self.task.design.linear.width] = self.task.design.matrix[rows]
+        batches = Batch(
+            x,
+            self.task.arm_of(rows).astype(np.int32),
+            ((self.task.labels[0][rows] - self.center) / self.scale).astype(np.float32),
+            (self.task.weight[rows] / self.mean_weight).astype(np.float32),
+        )
+        rate = self.schedule.learning_rate * self.schedule.decay ** (self.steps / 100)
+        seed = int(self.rng.integers(2**31))
+        self.state = _advance(self.state, self.net, self.penalties, rate, seed, batches)
+        self.steps += STEPS_PER_CHECK
+
+    def scorer(self) -> Scorer:
+        heads = as_scorers(self.state.averaged, self.net, self.task.design.linear)
+        if self.net.binary:
+            return side_by_side([link(head, Curve.SIGMOID, -30, 30) for head in heads])
+        return side_by_side([affine(head, [self.scale], self.center) for head in heads])
+
+
+def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
+    rows = task.validation_rows(k)
+    rows = rows[:: -(-len(rows) // _VALIDATION_ROWS) or 1]
+    means = predict(scorer, task.design.x[rows])[np.arange(len(rows)), task.arm_of(rows)]
+    return float(task.weight[rows] @ (task.labels[0][rows] - means) ** 2)
+
+
+def fit_network(
+    task: Task, net: Architecture, options: list[Penalties], schedule: Schedule
+) -> list[Scorer]:
+    """Choose the penalties and the number of steps by the folds' error, then train on every row."""
+    best: tuple[float, Penalties, int, list[Scorer]] | None = None
+    for penalties in options:
+        runs = [
+            Run(task, task.training_rows(k), net, penalties, schedule)
+            for k in range(task.split.folds)
+        ]
+        least, least_at = np.inf, 0
+        while runs[0].steps < min(schedule.max_steps, 1.5 * least_at + 2 * STEPS_PER_CHECK):
+            for run in runs:
+                run.advance()
+            scorers = [run.scorer() for run in runs]
+            error = sum(_validation_error(task, scorer, k) for k, scorer in enumerate(scorers))
+            if error < least:
+                least, least_at = error, runs[0].steps
+            if best is None or error < best[0]:
+                best = (error, penalties, runs[0].steps, scorers)
+            if task.deadline.passed:
+                break
+    assert best is not None
+    _, penalties, steps, scorers = best
+    whole = Run(task, task.training_rows(-1), net, penalties, schedule)
+    while whole.steps < min(1.2 * steps, schedule.max_steps):
+        whole.advance()
+    return [*scorers, whole.scorer()]

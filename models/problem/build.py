@@ -1,0 +1,113 @@
+"""From a table and its columns' roles to a problem, refusing whatever can be seen to be wrong."""
+
+import difflib
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import polars as pl
+
+from models.encoding.columns import MAX_CATEGORIES, encode_table, learn_feature
+from models.encoding.features import Feature
+from models.errors import InputError, Notice, listed, shown
+from models.inference import Sample
+from models.problem.arms import columns_by_arm, read_arms, read_assignment
+from models.problem.cells import refuse_rows, whole_labels, whole_numbers
+from models.problem.leaks import check_inputs, check_outcome
+from models.problem.problem import Outcome, Problem, RivalEffects
+from models.problem.roles import Rival, Roles
+
+# These are known before the treatment, so they may be features or confounders as well.
+_MAY_BE_INPUTS = {"p_treated", "rivals", "unit"}
+
+
+def needed_columns(roles: Roles, available: Collection[str]) -> list[str]:
+    role_of: dict[str, str] = {}
+    for column, role in roles.columns():
+        if column not in available:
+            close = difflib.get_close_matches(column, available, 1)
+            hint = f"Did you mean {shown(close[0])}?" if close else f"It has {listed(available)}."
+            raise InputError(
+                "unknown_column", f"`{role}` names {shown(column)}, which the data set lacks. {hint}"
+            )
+        earlier = role_of.get(column)
+        if earlier and not (earlier in ("features", "confounders") and role in _MAY_BE_INPUTS):
+            raise InputError(
+                "column_in_two_roles",
+                f"Column {shown(column)} is named in `{earlier}` and again in `{role}`. "
+                "Name it once.",
+            )
+        role_of[column] = role
+    return list(role_of)
+
+
+def build_problem(
+    table: pl.DataFrame, roles: Roles, schema: Sequence[Feature] | None = None
+) -> tuple[Problem, list[Notice]]:
+    """`schema` is a trained model's, for judging it on other data; else it is learnt here."""
+    needed_columns(roles, table.columns)
+    sample = _read_sample(table, roles)
+    arms, arm = read_arms(table[roles.treatment], roles.control, sample.unit)
+    features = tuple(schema or (learn_feature(table[name]) for name in roles.features))
+    confounders = tuple(learn_feature(table[name]) for name in roles.confounders)
+    encoded = encode_table(features + confounders, table)
+    for row, error in encoded.errors.items():
+        raise InputError(error.code, f"Row {row + 1}: {error.detail}")
+    problem = Problem(
+        features,
+        confounders,
+        encoded.x,
+        arms,
+        arm,
+        tuple(_read_outcome(table[name]) for name in roles.outcomes),
+        sample,
+        roles.randomized,
+        read_assignment(table, roles, arms, arm, sample),
+        tuple(_read_rival(table, roles, arms, rival) for rival in roles.rivals),
+    )
+    notices = check_inputs(problem)
+    for outcome in problem.outcomes:
+        notices += check_outcome(problem, outcome)
+    for notice, rows in encoded.notices:
+        detail = f"{notice.detail} That concerns {len(rows):,} rows."
+        if schema is None:
+            detail += f" A feature keeps its {MAX_CATEGORIES} most common categories."
+        notices.append(Notice(notice.code, detail))
+    return problem, notices
+
+
+def _read_sample(table: pl.DataFrame, roles: Roles) -> Sample:
+    weight, unit = np.ones(table.height), np.arange(table.height)
+    if roles.weight is not None:
+        weight = whole_numbers(table[roles.weight], "weight")
+        what = f"The weight column {shown(roles.weight)} is not above 0"
+        refuse_rows(weight <= 0, "bad_weight", what, "Correct those rows or remove them.")
+    if roles.unit is not None:
+        _, unit = whole_labels(table[roles.unit], "unit")
+    return Sample(weight / weight.mean(), unit)
+
+
+def _read_outcome(column: pl.Series) -> Outcome:
+    values = whole_numbers(column, "outcome")
+    if values.min() == values.max():
+        raise InputError(
+            "constant_outcome",
+            f"The outcome {shown(column.name)} is {values[0]:g} in every row: too little data to "
+            "show any effect. Check the export, or choose another outcome.",
+        )
+    return Outcome(column.name, values)
+
+
+def _read_rival(
+    table: pl.DataFrame, roles: Roles, arms: Sequence[str], rival: str | Rival
+) -> RivalEffects:
+    if isinstance(rival, str):
+        rival = Rival(name=rival, columns={arms[1]: rival})
+    outcome = rival.outcome or roles.outcomes[0]
+    if outcome not in roles.outcomes:
+        raise InputError(
+            "unknown_outcome",
+            f"Rival {shown(rival.name)} predicts {shown(outcome)}, which is not in `outcomes`.",
+        )
+    names = columns_by_arm(rival.columns, arms, "rivals")[1 - len(arms) :]
+    effects = np.column_stack([whole_numbers(table[name], "rival") for name in names])
+    return RivalEffects(rival.name, outcome, effects)

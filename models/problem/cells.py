@@ -1,0 +1,57 @@
+"""Reads the columns that may have no gaps, naming the rows at fault."""
+
+import numpy as np
+import polars as pl
+
+from models.arrays import Floats, Ints, Mask
+from models.encoding.columns import column_type, labels, numbers
+from models.encoding.values import number_from_text
+from models.errors import InputError, listed, shown
+
+
+def refuse_rows(bad: Mask, code: str, what: str, remedy: str) -> None:
+    if bad.any():
+        rows = np.flatnonzero(bad)
+        first = listed((rows[:6] + 1).tolist(), 5)
+        where = f"in {len(rows):,} of {len(bad):,} rows (counting from 1: {first})"
+        raise InputError(code, f"{what} {where}. {remedy}")
+
+
+def _refuse_gaps(missing: Mask, column: pl.Series, role: str) -> None:
+    refuse_rows(
+        missing,
+        "missing_values",
+        f"The {role} column {shown(column.name)} is empty",
+        "Fill in those rows or remove them.",
+    )
+
+
+def whole_labels(column: pl.Series, role: str) -> tuple[list[str], Ints]:
+    names, codes = labels(column)
+    _refuse_gaps(codes < 0, column, role)
+    return names, codes
+
+
+def whole_numbers(column: pl.Series, role: str) -> Floats:
+    kind = column_type(column.name, column.dtype)
+    if kind not in ("number", "boolean"):
+        names, _ = whole_labels(column, role)
+        examples = listed((name for name in names if not _is_number(name)), 3)
+        raise InputError(
+            "not_numeric",
+            f"The {role} column {shown(column.name)} must hold numbers or true/false, but is of "
+            f"type {kind}{f' (it has {examples})' if examples else ''}. Correct it and upload again.",
+        )
+    values = numbers(column)
+    _refuse_gaps(np.isnan(values), column, role)
+    what = f"The {role} column {shown(column.name)} is infinite or beyond ±1e100"
+    refuse_rows(np.abs(values) > 1e100, "not_finite", what, "Correct those rows.")
+    return values
+
+
+def _is_number(text: str) -> bool:
+    try:
+        number_from_text(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,104 @@
+"""Finds columns that were recorded after the treatment, and rows that would decide the answer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from models.arrays import Floats
+from models.encoding.features import Feature
+from models.errors import InputError, Notice, shown
+from models.problem.problem import Outcome, Problem
+
+_FEW_EVENTS = 10
+
+
+def _inputs(problem: Problem) -> Iterator[tuple[Feature, Floats]]:
+    """Each input column, with missing as one more value below all the others."""
+    for j, feature in enumerate(problem.features + problem.confounders):
+        column = np.array(problem.xw[:, j])
+        missing = np.isnan(column)
+        if not missing.all():
+            lowest = column[~missing].min()
+            column[missing] = lowest - 1 - abs(lowest)
+            yield feature, column
+
+
+def _is_linear_copy(column: Floats, values: Floats) -> bool:
+    a, b = column - column.mean(), values - values.mean()
+    return bool(a @ b and abs(a @ b) >= (1 - 1e-9) * np.linalg.norm(a) * np.linalg.norm(b))
+
+
+def _separation(column: Floats, events: Floats) -> float:
+    """How well "differs from a typical non-event's value" predicts a yes/no outcome, up to 1."""
+    differs = column != np.median(column[:5000][events[:5000] == 0][:999])
+    return float(np.sum(differs & (events == 1)) / np.sum(differs | (events == 1)))
+
+
+def check_inputs(problem: Problem) -> list[Notice]:
+    """Refuse a copy of the treatment or of an outcome; name the columns that look like leaks."""
+    notices = []
+    members = [np.flatnonzero(problem.arm == k) for k in range(len(problem.arms))]
+    for feature, column in _inputs(problem):
+        name = shown(feature.name)
+        by_arm = [column[rows] for rows in members]
+        fixed = [values.min() == values.max() for values in by_arm]
+        copied = ["the treatment"] if all(fixed) and column.min() < column.max() else []
+        copied += [
+            f"the outcome {shown(outcome.name)}"
+            for outcome in problem.outcomes
+            if _is_linear_copy(column, outcome.values)
+        ]
+        if copied:
+            raise InputError(
+                "leaked_column",
+                f"Column {name} is a copy of {copied[0]}. Features and confounders must be known "
+                "before the treatment: remove it.",
+            )
+        for arm, values, is_fixed in zip(problem.arms, by_arm, fixed, strict=True):
+            # By chance, an arm would have had this many rows with some other value.
+            if is_fixed and np.mean(column != values[0]) * len(values) > 12:
+                detail = f"Column {name} varies in other arms but never in {shown(arm)}"
+                notices.append(_suspect(detail))
+                break
+        for outcome in problem.outcomes:
+            events = outcome.values != 0
+            common = _FEW_EVENTS <= events.sum() and not events[:5000].all()
+            if common and events.mean() < 0.9 and _separation(column, events * 1.0) > 0.95:
+                detail = f"Column {name} all but gives away the outcome {shown(outcome.name)}"
+                notices.append(_suspect(detail))
+    return notices
+
+
+def _suspect(detail: str) -> Notice:
+    return Notice("suspected_leak", f"{detail}. If it was recorded after the treatment, remove it.")
+
+
+def _events(problem: Problem, outcome: Outcome) -> list[int]:
+    """In each arm, the rows whose outcome is not the usual one."""
+    by_arm = (outcome.values[problem.arm == k] for k in range(len(problem.arms)))
+    return [int(np.count_nonzero(values != np.median(values))) for values in by_arm]
+
+
+def has_few_events(problem: Problem, outcome: Outcome) -> bool:
+    return min(_events(problem, outcome)) < _FEW_EVENTS
+
+
+def check_outcome(problem: Problem, outcome: Outcome) -> list[Notice]:
+    notices = []
+    y, name = outcome.values, shown(outcome.name)
+    for arm, events in zip(problem.arms, _events(problem, outcome), strict=True):
+        if events < _FEW_EVENTS:
+            detail = (
+                f"In arm {shown(arm)}, {name} differs from its usual value in only {events} rows: "
+                "too little data, and its intervals may be too narrow."
+            )
+            notices.append(Notice("few_events", detail))
+    squares = (problem.sample.weight * (y - problem.sample.mean(y))) ** 2
+    row = int(squares.argmax())
+    if outcome.kind != "binary" and squares[row] > max(0.2, 30 / len(y)) * squares.sum():
+        detail = (
+            f"Row {row + 1}, with {name} = {y[row]:g}, makes up {squares[row] / squares.sum():.0%} "
+            "of that outcome's variance. It is used as it is; check it, or cap it yourself."
+        )
+        notices.append(Notice("influential_row", detail))
+    return notices

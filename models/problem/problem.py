@@ -1,0 +1,79 @@
+"""A campaign as arrays. Two arms are the case K = 1 of many."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from models.arrays import Floats, Ints
+from models.encoding.features import Feature
+from models.inference import Sample
+
+# An amount is never negative and has a long right tail, as spend does.
+OutcomeKind = Literal["binary", "amount", "real"]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    name: str
+    values: Floats
+
+    @cached_property
+    def kind(self) -> OutcomeKind:
+        y = self.values
+        if np.all((y == 0) | (y == 1)):
+            return "binary"
+        return "amount" if y.min() >= 0 and y.std() > y.mean() else "real"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.kind == "binary":
+            return 0.0, 1.0
+        return float(self.values.min()), float(self.values.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The probability of each arm, as far as it is known."""
+
+    received: Floats
+    shares: Floats | None  # rows × arms; None if only that of the arm received is known
+
+
+@dataclass(frozen=True, eq=False)
+class RivalEffects:
+    name: str
+    outcome: str
+    effects: Floats  # rows × treated arms
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    features: tuple[Feature, ...]
+    confounders: tuple[Feature, ...]
+    # The features come first, so a scorer on the features alone runs on these rows too.
+    xw: Floats
+    arms: tuple[str, ...]  # the control first
+    arm: Ints
+    outcomes: tuple[Outcome, ...]
+    sample: Sample
+    randomized: bool
+    assignment: Assignment | None  # None if it must be estimated or is just `randomized`
+    rivals: tuple[RivalEffects, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return len(self.arm)
+
+    @property
+    def x(self) -> Floats:
+        return self.xw[:, : len(self.features)]
+
+    @property
+    def knows_every_share(self) -> bool:
+        return self.assignment is None or self.assignment.shares is not None
+
+    @cached_property
+    def arm_shares(self) -> Floats:
+        return np.bincount(self.arm, self.sample.weight) / self.sample.total

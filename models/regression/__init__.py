@@ -1,0 +1,1 @@
+"""The base regressions that learners are assembled from."""

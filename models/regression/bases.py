@@ -1,0 +1,42 @@
+"""The bases by name: each fits a task and predicts on the scale of its labels."""
+
+import numpy as np
+
+from models.problem.problem import OutcomeKind
+from models.regression.boosting import Boosting, fit_boosted
+from models.regression.glm import fit_linear
+from models.regression.spline import fit_spline
+from models.regression.names import BaseName, LinkName
+from models.regression.task import Task
+from models.scorers.algebra import columns, link, side_by_side
+from models.scorers.nodes import Curve, Scorer
+
+_NATURAL_LINK: dict[OutcomeKind, LinkName] = {"binary": "logit", "amount": "log", "real": "identity"}
+
+
+def fit_base(task: Task, base: BaseName, boosting: Boosting | None = None) -> list[Scorer]:
+    name = _NATURAL_LINK[task.kind]
+    if base == "linear":
+        name = "identity"
+    elif base == "glm" and name == "identity":
+        labels = task.labels[0][task.training_rows(0)]
+        name = "log" if np.quantile(labels, 0.2) > 0 else "identity"
+    if base in ("linear", "glm"):
+        fits = fit_linear(task, name)
+    elif base == "spline":
+        fits = fit_spline(task, name)
+    else:
+        start = fit_spline(task, name) if base == "hybrid" else None
+        fits = fit_boosted(task, name, boosting or Boosting(), start)
+    return [_respond(fit, name, task, k) for k, fit in enumerate(fits)]
+
+
+def _respond(eta: Scorer, name: LinkName, task: Task, k: int) -> Scorer:
+    if name == "identity":
+        return eta
+    curve, high = Curve.SIGMOID, 30.0
+    if name == "log":
+        # An exponential may pass the largest label, but not run away.
+        curve, high = Curve.EXP, np.log(3 * task.labels[k][task.training_rows(k)].max() + 1e-100)
+    # Arm by arm, so that a blend which keeps one arm's column does not pay for the others.
+    return side_by_side([link(columns(eta, a), curve, -300, high) for a in range(eta.width)])

@@ -1,0 +1,169 @@
+"""LightGBM, stopped early by the error on held-out folds and then refitted on every row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+from scipy.special import expit, logit
+
+from models.arrays import Floats, Ints
+from models.problem.split import Fits
+from models.regression.lightgbm_export import Boosted
+from models.regression.names import LinkName
+from models.regression.task import Task
+from models.scorers.algebra import combine, constant
+from models.scorers.nodes import Scorer
+from models.scorers.program import predict
+
+_OBJECTIVES: dict[LinkName, str] = {"identity": "l2", "logit": "binary", "log": "poisson"}
+_STRIDE = 5
+_COMMON: dict[str, Any] = {
+    # Whole fits run side by side, which scales better than threads within one, and the thread
+    # count is shared by the whole process.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+    "feature_pre_filter": False,
+    "boost_from_average": False,
+    "bin_construct_sample_cnt": 20_000,
+    "max_bin": 63,
+}
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """What is None is tuned."""
+
+    leaves: int | None = None
+    learning_rate: float = 0.1
+    max_trees: int = 600
+    min_leaf: int | None = None
+
+
+@dataclass(frozen=True)
+class _Trial:
+    loss: float
+    rounds: int
+    params: dict[str, Any]
+    boosters: list[lightgbm.Booster]
+
+
+class _Booster:
+    """The data of one task, binned once for all its folds and trials."""
+
+    def __init__(self, task: Task, link: LinkName, start: Fits | None) -> None:
+        self.task, self.link = task, link
+        self.rows = np.flatnonzero(task.weight > 0)
+        self.weight = task.weight / task.weight[self.rows].mean()
+        # An S-learner's trees see the arm as flags, one of them for "any treatment".
+        self.flags = np.eye(task.arms)[:, : task.arms if task.arms > 2 else task.arms - 1]
+        x = task.design.x if len(self.rows) == len(self.weight) else task.design.x[self.rows]
+        if task.arms > 1:
+            x = np.hstack([x, self.flags[task.arm_of(self.rows)]])
+        self.binned = lightgbm.Dataset(
+            x,
+            np.zeros(len(x)),
+            categorical_feature=task.design.categorical,
+            params=_COMMON | {"seed": task.seed},
+        ).construct()
+        sets = range(len(task.labels))
+        # LightGBM keeps labels in float32, so they go in as residuals on a scale of about 1.
+        self.scale = float(np.std(task.labels[0][task.training_rows(0)])) or 1.0
+        self.start = start or [self._flat_start(k) for k in sets]
+        self.training = [self._subset(k, task.training_rows(k)) for k in sets]
+        self.validation = [self._subset(k, task.validation_rows(k)) for k in range(task.split.folds)]
+
+    def _flat_start(self, k: int) -> Scorer:
+        rows = self.task.training_rows(k)
+        mean = float(np.average(self.task.labels[k][rows], weights=self.weight[rows]))
+        if self.link == "logit":
+            mean = logit(np.clip(mean, 0.5 / len(rows), 1 - 0.5 / len(rows)))
+        elif self.link == "log":
+            mean = np.log(max(mean, 1e-9 * self.scale))
+        return constant(np.full(self.task.arms, mean))
+
+    def _subset(self, k: int, rows: Ints) -> tuple[lightgbm.Dataset, Floats]:
+        """The rows as LightGBM takes them, and their weighted residuals from the start."""
+        data = self.binned.subset(np.searchsorted(self.rows, rows).tolist()).construct()
+        eta = predict(self.start[k], self.task.design.x[rows])
+        eta, y = eta[np.arange(len(rows)), self.task.arm_of(rows)], self.task.labels[k][rows]
+        if self.link == "identity":
+            y, eta = (y - eta) / self.scale, np.zeros(len(y))
+        elif self.link == "log":
+            y, eta = y / self.scale, eta - np.log(self.scale)
+        data.set_label(y).set_weight(self.weight[rows]).set_init_score(eta)
+        return data, self.weight[rows] * (y - self._mean(eta))
+
+    def _mean(self, eta: Floats) -> Floats:
+        return {"identity": np.asarray, "logit": expit, "log": np.exp}[self.link](eta)
+
+    def params(self, settings: Boosting, leaves: int) -> dict[str, Any]:
+        rows = len(self.task.training_rows(0))
+        return _COMMON | {
+            "objective": _OBJECTIVES[self.link],
+            "seed": self.task.seed,
+            "num_leaves": leaves,
+            "max_depth": 2 * int(np.log2(leaves)),
+            "learning_rate": settings.learning_rate,
+            "min_data_in_leaf": settings.min_leaf or int(np.clip(rows / 200, 5, 100)),
+            "lambda_l2": 5.0,
+            "poisson_max_delta_step": 0.1,
+        }
+
+    def cross_validate(self, params: dict[str, Any], max_trees: int) -> _Trial:
+        """Grow the folds in step, so that they stop together at their least total error."""
+        boosters = [lightgbm.Booster(params, data) for data, _ in self.training[: len(self.validation)]]
+        for booster, (data, _) in zip(boosters, self.validation, strict=True):
+            booster.add_valid(data, "held out")
+
+        def loss() -> float:
+            return float(sum(booster.eval_valid()[0][2] for booster in boosters))
+
+        best, best_rounds, rounds = loss(), 0, 0
+        while rounds < min(max_trees, 1.15 * best_rounds + 15) and not self.task.deadline.passed:
+            stride = min(_STRIDE, max_trees - rounds)
+            for booster in boosters:
+                for _ in range(stride):
+                    booster.update()
+            rounds += stride
+            if (current := loss()) < best:
+                best, best_rounds = current, rounds
+        return _Trial(best, best_rounds, params, boosters)
+
+    def refit(self, trial: _Trial, max_trees: int) -> list[Scorer]:
+        if trial.rounds == 0:
+            return list(self.start)
+        # More rows bear more trees.
+        growth = (len(self.rows) / len(self.task.training_rows(0))) ** 0.35
+        texts = [booster.model_to_string(trial.rounds) for booster in trial.boosters]
+        for data, _ in self.training[len(texts) :]:
+            whole = lightgbm.Booster(trial.params, data)
+            for _ in range(min(round(trial.rounds * growth), max_trees)):
+                whole.update()
+            texts.append(whole.model_to_string())
+        same = np.eye(self.task.arms)
+        scale = self.scale if self.link == "identity" else 1.0
+        features = len(self.task.design.features)
+        return [
+            combine([(start, same), (Boosted(text).scorer(features, [*self.flags]), scale * same)])
+            for start, text in zip(self.start, texts, strict=True)
+        ]
+
+
+def fit_boosted(
+    task: Task, link: LinkName, settings: Boosting, start: Fits | None = None
+) -> list[Scorer]:
+    """Scorers on the link's scale. The trees fit what `start`, on that scale too, leaves over."""
+    booster = _Booster(task, link, start)
+    best = None
+    for leaves in [settings.leaves] if settings.leaves else [4, 12]:
+        trial = booster.cross_validate(booster.params(settings, leaves), settings.max_trees)
+        if best is not None and trial.loss >= best.loss:
+            break
+        best = trial
+        if trial.rounds <= 2 * _STRIDE:
+            break
+    assert best is not None
+    return booster.refit(best, settings.max_trees)

@@ -1,0 +1,150 @@
+"""The columns that linear models, kernels and networks see, made once from the features.
+
+They depend on no outcome, so sharing them between folds leaks nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.arrays import Floats, Ints
+from models.encoding.features import Feature
+from models.scorers.algebra import affine, combine
+from models.scorers.nodes import Basis, Column, Scorer
+from models.scorers.program import predict
+from models.trees.bins import Bins, bin_features
+
+# Half the memory of the table. These columns only steer a fit; scorers work in float64.
+Columns = NDArray[np.float32]
+# feature, kind, low, high, center, scale
+BasisColumn = tuple[int, int, float, float, float, float]
+
+_SAMPLE_ROWS = 40_000
+_INDICATOR_BUDGET = 240
+_MIN_CATEGORY_ROWS = 5
+
+
+def basis(columns: Sequence[BasisColumn]) -> Basis:
+    fields = np.array(columns, np.float64).reshape(-1, 6).T
+    return Basis(fields[0].astype(np.int64), fields[1].astype(np.int64), *fields[2:])
+
+
+def evaluate(scorer: Scorer, x: Floats) -> Columns:
+    chunks = [predict(scorer, x[at : at + 65_536]) for at in range(0, len(x), 65_536)]
+    return np.concatenate(chunks, dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    x: Floats
+    features: Sequence[Feature]
+
+    @cached_property
+    def sample(self) -> Ints:
+        """Enough rows to place knots and to screen terms."""
+        rows = np.random.default_rng(0).permutation(len(self.x))[:_SAMPLE_ROWS]
+        return np.sort(rows)
+
+    @cached_property
+    def categorical(self) -> list[int]:
+        return [j for j, feature in enumerate(self.features) if feature.type == "category"]
+
+    @cached_property
+    def bins(self) -> Bins:
+        return bin_features(self.x, self.features)
+
+    @cached_property
+    def linear(self) -> Basis:
+        """Numbers standardised, common categories one-hot, and a flag where values are missing."""
+        columns: list[BasisColumn] = []
+        most = max(4, _INDICATOR_BUDGET // max(len(self.categorical), 1))
+        for j, values in enumerate(self.x[self.sample].T):
+            present = values[~np.isnan(values)]
+            if j in self.categorical:
+                counts = np.bincount(present.astype(np.int64))[:most]
+                useful = (counts >= _MIN_CATEGORY_ROWS) & (counts < len(values))
+                codes = np.flatnonzero(useful)[: 1 if len(counts) == 2 else None]
+                columns += [(j, Column.EQUALS, c, c, counts[c] / len(values), 2) for c in codes]
+            elif len(present) and present.min() < present.max():
+                columns.append(_standardised(j, present))
+            if 0 < len(present) < len(values):
+                columns.append((j, Column.MISSING, 0, 0, 1 - len(present) / len(values), 2))
+        # With nothing that varies, one column of zeros keeps every shape valid.
+        return basis(columns or [(0, Column.RAMP, 0, 0, 0, 0)])
+
+    @cached_property
+    def matrix(self) -> Columns:
+        return evaluate(self.linear, self.x)
+
+    @cached_property
+    def curves(self) -> list[Scorer]:
+        """For each number with three or more values, the ways it can bend."""
+        ramps = np.flatnonzero(self.linear.kind == Column.RAMP)
+        sample = self.x[self.sample]
+        return [curve for column in ramps if (curve := self._curve(sample, int(column)))]
+
+    @cached_property
+    def sample_curves(self) -> Columns:
+        sample = self.x[self.sample]
+        empty = np.empty((len(sample), 0), np.float32)
+        return np.hstack([empty, *(evaluate(curve, sample) for curve in self.curves)])
+
+    @cached_property
+    def _curve_values(self) -> dict[Scorer, Columns]:
+        return {}
+
+    def curve_values(self, curve: Scorer) -> Columns:
+        """A curve on every row, kept because the same few are chosen by model after model."""
+        if curve not in self._curve_values:
+            self._curve_values[curve] = evaluate(curve, self.x)
+        return self._curve_values[curve]
+
+    def _curve(self, sample: Floats, column: int) -> Scorer | None:
+        """Ramps between quantiles, less their straight part, in order of smoothness.
+
+        Equal priors on ramps make a random walk over the feature's ranks. Rotating them keeps
+        that prior and leaves the columns uncorrelated, which `shrinkage` relies on.
+        """
+        j = int(self.linear.feature[column])
+        levels = np.linspace(0, 1, 7 if len(self.x) < 2_000 else 11)
+        knots = np.unique(np.nanquantile(sample[:, j], levels, method="nearest"))
+        knots = np.unique(np.clip(knots, self.linear.low[column], self.linear.high[column]))
+        if len(knots) < 3:
+            return None
+        spans = zip(knots[:-1], knots[1:], strict=True)
+        center = self.linear.center[column]
+        ramps = basis([(j, Column.RAMP, a, b, min(max(center, a), b), 1 / (b - a)) for a, b in spans])
+        values, straight = predict(ramps, sample), self.matrix[self.sample, column].astype(float)
+        means = values.mean(axis=0)
+        slopes = straight @ (values - means) / (straight @ straight)
+        bends = values - means - np.outer(straight, slopes)
+        variances, rotation = np.linalg.eigh(bends.T @ bends / len(bends))
+        if variances[-1] < 1e-8:
+            return None
+        rotation = rotation[:, variances > 1e-3 * variances[-1]][:, ::-1] / np.sqrt(variances[-1])
+        line = basis([self._linear_column(column)])
+        bent = combine([(ramps, np.eye(ramps.width)), (line, -slopes[None, :])], -means)
+        return affine(bent, rotation)
+
+    def _linear_column(self, at: int) -> BasisColumn:
+        b = self.linear
+        return b.feature[at], b.kind[at], b.low[at], b.high[at], b.center[at], b.scale[at]
+
+    def linear_columns(self, columns: Ints) -> Basis:
+        return basis([self._linear_column(int(at)) for at in columns])
+
+
+def _standardised(j: int, present: Floats) -> BasisColumn:
+    low, high = present.min(), present.max()
+    if np.all((present == low) | (present == high)):
+        # Scaling a rare flag by its deviation would give it a huge prior.
+        return j, Column.RAMP, low, high, present.mean(), 2 / (high - low)
+    inner = np.quantile(present, [0.001, 0.999])
+    low, high = inner if inner[0] < inner[1] else (low, high)
+    # A line is trusted a little beyond the data and then held, so no wild value runs away with it.
+    low, high = low - (high - low) / 4, high + (high - low) / 4
+    held = np.clip(present, low, high)
+    return j, Column.RAMP, low, high, held.mean(), 1 / held.std()

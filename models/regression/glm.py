@@ -1,0 +1,177 @@
+"""Penalised linear and generalised linear models, fitted by Newton steps on Gram matrices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import helmert
+from scipy.special import expit, logit
+
+from models.arrays import Floats, Ints
+from models.inference import Sample
+from models.regression.design import Columns
+from models.regression.shrinkage import AdaptivePrior
+from models.regression.names import LinkName
+from models.regression.task import Task
+from models.scorers.algebra import combine
+from models.scorers.nodes import Scorer
+
+LINEAR, CURVED, CROSSED = range(3)
+_MAX_COEFFICIENTS = 700
+_MAX_STEPS = 15
+
+
+@dataclass(frozen=True)
+class Term:
+    """Some columns of a model: how to score them, and their values on the training rows."""
+
+    scorer: Scorer
+    values: Columns
+    family: int
+    group: Ints  # columns of one group are shrunk together
+
+
+@dataclass(frozen=True)
+class Solution:
+    scorer: Scorer  # on the link's scale, a column for each arm
+    coefficients: Floats  # the intercept and then the terms' columns × arms
+    pull: Floats  # each row's weighted residual: the gradient for a new column
+
+
+class Regression:
+    """One training set of a task, with its rows sorted by arm."""
+
+    def __init__(self, task: Task, k: int, link: LinkName) -> None:
+        rows = task.training_rows(k)
+        self.rows = rows[np.argsort(task.arm_of(rows), kind="stable")]
+        self.arm = task.arm_of(self.rows)
+        ends = np.searchsorted(self.arm, np.arange(task.arms + 1))
+        self.blocks = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        self.link = link
+        self.sample = Sample(task.weight[self.rows], task.unit[self.rows])
+        y = task.labels[k][self.rows]
+        mean = self.sample.mean(y)
+        # Fitting happens on a scale of about 1, around the link of the mean.
+        self.scale, self.center = 1.0, 0.0
+        if link == "identity":
+            self.center, self.scale = mean, np.sqrt(self.sample.mean((y - mean) ** 2)) or 1.0
+            y = (y - mean) / self.scale
+        elif link == "log":
+            size = max(mean, 1e-3 * self.sample.mean(np.abs(y)), 1e-100)
+            self.center, y = np.log(size), y / size
+        else:
+            self.center = logit(np.clip(mean, 0.5 / len(y), 1 - 0.5 / len(y)))
+        self.y = y
+
+    def solve(self, terms: list[Term], start: Floats | None = None) -> Solution:
+        """`start` holds the coefficients of a model with the first few of these terms."""
+        z = np.hstack([np.ones((len(self.rows), 1), np.float32), *(t.values for t in terms)])
+        coding = self._arm_coding()
+        prior, free = _prior(terms, coding.shape[1])
+        theta = np.zeros((coding.shape[1], z.shape[1]))
+        if start is not None:
+            theta[:, : len(start)] = np.linalg.solve(coding, start.T)
+        eta = self._linear_predictor(z, theta, coding)
+        used, moved, gram = 0.0, np.inf, np.empty(0)
+        for step in range(_MAX_STEPS):
+            pull, curvature = self._working_values(eta, settled=step > 1 or start is not None)
+            # The Gram matrix only sets the step's direction, so a slightly stale one will do.
+            if step == 0 or (self.link != "identity" and moved > 0.1):
+                gram = self._gram(z, curvature, coding)[np.ix_(free, free)]
+                gram_weight = curvature.sum()
+            gram, gram_weight = gram * (curvature.sum() / gram_weight), curvature.sum()
+            by_arm = np.stack([pull[b].astype(np.float32) @ z[b] for b in self.blocks])
+            target = (coding.T @ by_arm).ravel()[free] + gram @ theta.ravel()[free]
+            dispersion = self._dispersion(pull, curvature, used)
+            for _ in range(2):
+                prior.adapt(prior.posterior(gram / dispersion, target / dispersion))
+            posterior = prior.posterior(gram / dispersion, target / dispersion)
+            used = float(posterior.determined.sum())
+            change = -theta
+            change.ravel()[free] += posterior.coefficients
+            shift = self._linear_predictor(z, change, coding)
+            # A full Newton step can overshoot wildly through an exponential.
+            size = 1.0 if self.link == "identity" else min(1.0, 3 / (np.abs(shift).max() + 1e-12))
+            theta, eta = theta + size * change, eta + size * shift
+            moved = np.sqrt(curvature @ shift**2 / curvature.sum())
+            # Done once a step is small beside the estimate's own noise.
+            if step > 1 and curvature @ shift**2 / dispersion < 0.05 * used:
+                break
+        coefficients = (coding @ theta).T
+        parts = np.split(self.scale * coefficients, np.cumsum([1, *(t.scorer.width for t in terms)]))
+        scorer = combine(
+            zip((term.scorer for term in terms), parts[1:], strict=False), parts[0][0] + self.center
+        )
+        return Solution(scorer, coefficients, self._working_values(eta, settled=True)[0])
+
+    def _arm_coding(self) -> Floats:
+        """Arms × (what all share, any treatment against none, the treated against each other)."""
+        arms = len(self.blocks)
+        if arms == 1:
+            return np.ones((1, 1))
+        treated = (np.arange(arms) > 0) - self.sample.mean(self.arm > 0)
+        among = np.vstack([np.zeros(arms - 2), helmert(arms - 1).T])
+        return np.column_stack([np.ones(arms), treated, among])
+
+    def _linear_predictor(self, z: Columns, theta: Floats, coding: Floats) -> Floats:
+        by_arm = (coding @ theta).astype(np.float32)
+        parts = [z[block] @ beta for block, beta in zip(self.blocks, by_arm, strict=True)]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def _working_values(self, eta: Floats, *, settled: bool) -> tuple[Floats, Floats]:
+        """Each row's gradient and curvature of the quasi-likelihood."""
+        weight = self.sample.weight
+        if self.link == "identity":
+            return weight * (self.y - eta), weight
+        if self.link == "logit":
+            mean = expit(eta + self.center)
+            return weight * (self.y - mean), weight * np.maximum(mean * (1 - mean), 1e-8)
+        mean = np.exp(np.clip(eta, -20, 20))
+        residual = self.y - mean
+        # Noise may grow with the mean, as for spend, or not; take whichever is likelier.
+        growing = self.sample.mean(np.log(mean)) + np.log(self.sample.mean(residual**2 / mean) + 1e-300)
+        if settled and np.log(self.sample.mean(residual**2) + 1e-300) < growing:
+            return weight * residual * mean, weight * mean**2
+        return weight * residual, weight * mean
+
+    def _dispersion(self, pull: Floats, curvature: Floats, used: float) -> float:
+        """The sandwich form, which is right for sampling weights and for repeated users too."""
+        sums = self.sample.by_unit(pull)
+        unused = max(1 - used / self.sample.units, 0.1)
+        floor = 0.5 * self.sample.total / len(pull) if self.link == "logit" else 1e-9
+        return float(max(sums @ sums / curvature.sum() / unused, floor))
+
+    def _gram(self, z: Columns, curvature: Floats, coding: Floats) -> Floats:
+        root = np.sqrt(curvature)
+        by_arm = np.zeros((len(self.blocks), z.shape[1], z.shape[1]))
+        for gram, block in zip(by_arm, self.blocks, strict=True):
+            for at in range(0, block.stop - block.start, 2048):
+                chunk = z[block][at : at + 2048] * root[block][at : at + 2048, None]
+                gram += chunk.T @ chunk
+        pairs = np.tensordot(coding[:, :, None] * coding[:, None, :], by_arm, (0, 0))
+        size = coding.shape[1] * z.shape[1]
+        return pairs.transpose(0, 2, 1, 3).reshape(size, size)
+
+
+def _prior(terms: list[Term], codes: int) -> tuple[AdaptivePrior, Ints]:
+    """The prior, and which of the arm codes × columns have a coefficient at all."""
+    term_family = np.concatenate([[-1], *(np.full(len(t.group), t.family) for t in terms)])
+    widest = max(int(term.group.max()) for term in terms) + 1
+    group = np.concatenate([[0], *(at * widest + t.group for at, t in enumerate(terms))])
+    level = np.minimum(np.arange(codes), 2)[:, None]
+    family = np.where(term_family < 0, -1, 3 * term_family + level)
+    # With many arms and columns, the treated arms differ from each other only by a constant.
+    free = np.flatnonzero((family < 0) | (level < 2) | (family.size <= _MAX_COEFFICIENTS))
+    return AdaptivePrior(family.ravel()[free], np.tile(group, codes)[free]), free
+
+
+def linear_term(task: Task, rows: Ints) -> Term:
+    design = task.design
+    return Term(design.linear, design.matrix[rows], LINEAR, design.linear.feature)
+
+
+def fit_linear(task: Task, link: LinkName) -> list[Scorer]:
+    fits = []
+    for k in range(len(task.labels)):
+        regression = Regression(task, k, link)
+        fits.append(regression.solve([linear_term(task, regression.rows)]).scorer)
+    return fits

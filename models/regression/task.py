@@ -1,0 +1,54 @@
+"""One regression, to be fitted on each of a split's training sets."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from models.arrays import Floats, Ints
+from models.problem.problem import OutcomeKind
+from models.problem.split import Split
+from models.regression.design import Design
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = math.inf  # seconds since 1970
+
+    @property
+    def passed(self) -> bool:
+        return time.time() > self.at
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    design: Design
+    split: Split
+    # One vector for each training set: labels made from a fitted model differ between the sets.
+    labels: Sequence[Floats]
+    weight: Floats  # 0 leaves a row out
+    unit: Ints
+    seed: int
+    deadline: Deadline
+    kind: OutcomeKind = "real"
+    # Given arms, one model is fitted across them and predicts a column for each.
+    arm: Ints | None = None
+
+    @property
+    def arms(self) -> int:
+        return 1 if self.arm is None else int(self.arm.max()) + 1
+
+    def folds_only(self) -> "Task":
+        """Without the last training set, for a model that is never served."""
+        return replace(self, labels=self.labels[: self.split.folds])
+
+    def training_rows(self, k: int) -> Ints:
+        return np.flatnonzero(self.split.training_sets[k] & (self.weight > 0))
+
+    def validation_rows(self, k: int) -> Ints:
+        return np.flatnonzero((self.split.fold == k) & (self.weight > 0))
+
+    def arm_of(self, rows: Ints) -> Ints:
+        return np.zeros(rows.shape, np.int64) if self.arm is None else self.arm[rows]

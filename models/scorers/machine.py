@@ -1,0 +1,252 @@
+"""The Numba kernel that runs a compiled scorer; `program.py` lays out its arrays.
+
+Rows go through in blocks, and each step writes a few columns of the block's registers. A row's
+arithmetic does not depend on its block, so it scores the same alone and in a batch, to the bit.
+"""
+
+import math
+
+import numpy as np
+
+from models.arrays import Array, Floats, Ints, inlined, kernel
+from models.scorers.nodes import MISSING_CODE, MOMENTS, SET_WORDS, Column, Curve
+
+BASIS, TREES, FILL, ADD, LINK, PRODUCT, KERNEL, LITTLE_BAGS = range(8)
+# Trees are walked this many at a time, so that one's cache miss overlaps another's compare.
+LANES = 8
+_RAMP, _EQUALS = int(Column.RAMP), int(Column.EQUALS)
+_SIGMOID, _EXP, _ELU = int(Curve.SIGMOID), int(Curve.EXP), int(Curve.ELU)
+_SQRT, _UNIT_LENGTH = int(Curve.SQRT), int(Curve.UNIT_LENGTH)
+# Numba checks signed indices for wrap-around, which halves the speed of the inner loops.
+index = np.uint64
+
+
+@inlined
+def _basis(x: Floats, out: Floats, table: Floats) -> None:
+    for j in range(len(out)):
+        at = index(6 * j)
+        value, kind, low = x[index(table[at])], table[at + index(1)], table[at + index(2)]
+        center = table[at + index(4)]
+        if kind == _RAMP:
+            value = center if math.isnan(value) else min(max(value, low), table[at + index(3)])
+        elif kind == _EQUALS:
+            value = 1.0 if value == low else 0.0
+        else:
+            value = 1.0 if math.isnan(value) else 0.0
+        out[j] = (value - center) * table[at + index(5)]
+
+
+@inlined
+def _step(
+    node: np.uint64, row: Floats, links: Array, cuts: Floats, sets: Array, categorical: bool
+) -> np.uint64:
+    column, child = links[node, 0], links[node, 1]
+    if categorical and column >= len(row):
+        value = row[index(column - len(row))]
+        code = index(value) if 0 <= value < MISSING_CODE else index(MISSING_CODE)
+        word = sets[index(cuts[node]) * index(SET_WORDS) + (code >> index(6))]
+        return index(child + index(1) - ((word >> (code & index(63))) & index(1)))
+    return index(index(child) + index(row[column] > cuts[node]))
+
+
+@kernel
+def _trees(
+    x: Floats,
+    registers: Floats,
+    target: int,
+    leaf_width: int,
+    groups: Array,
+    links: Array,
+    cuts: Floats,
+    sets: Array,
+    values: Floats,
+) -> None:
+    at = np.empty(LANES, np.uint64)
+    for start in range(0, len(groups), 2 + 2 * LANES):
+        depth, categorical = groups[start], groups[start + 1]
+        for r in range(len(x)):
+            row = x[r]
+            for lane in range(LANES):
+                at[lane] = groups[index(start + 2 + lane)]
+            # A leaf points at itself, so every lane can take the same number of steps.
+            if categorical:
+                for _ in range(depth):
+                    for lane in range(LANES):
+                        at[lane] = _step(at[lane], row, links, cuts, sets, True)
+            else:
+                for _ in range(depth):
+                    for lane in range(LANES):
+                        at[lane] = _step(at[lane], row, links, cuts, sets, False)
+            for lane in range(LANES):
+                leaf = index(links[at[lane], 2])
+                column = index(target + groups[index(start + 2 + LANES + lane)])
+                if leaf_width == 1:
+                    registers[r, column] += values[leaf]
+                else:
+                    for j in range(leaf_width):
+                        registers[r, column + index(j)] += values[leaf + index(j)]
+
+
+@kernel
+def _add(
+    registers: Floats, target: int, width: int, source: int, size: int, weights: Floats
+) -> None:
+    for r in range(len(registers)):
+        row = registers[r]
+        if width < 8:
+            for j in range(width):
+                total = 0.0
+                for i in range(size):
+                    total += row[index(source + i)] * weights[index(i * width + j)]
+                row[index(target + j)] += total
+            continue
+        out = row[target : target + width]
+        for i in range(0, size - 3, 4):
+            a, b = row[index(source + i)], row[index(source + i + 1)]
+            c, d = row[index(source + i + 2)], row[index(source + i + 3)]
+            w = weights[i * width :]
+            for j in range(width):
+                first = a * w[j] + b * w[index(width + j)]
+                out[j] += first + (c * w[index(2 * width + j)] + d * w[index(3 * width + j)])
+        for i in range(size - size % 4, size):
+            a = row[index(source + i)]
+            for j in range(width):
+                out[j] += a * weights[index(i * width + j)]
+
+
+@inlined
+def _link(source: Floats, out: Floats, curve: int, low: float, high: float) -> None:
+    for j in range(len(out)):
+        out[j] = min(max(source[j], low), high)
+    if curve == _SIGMOID:
+        for j in range(len(out)):
+            out[j] = 1.0 / (1.0 + math.exp(-out[j]))
+    elif curve == _EXP:
+        for j in range(len(out)):
+            out[j] = math.exp(out[j])
+    elif curve == _ELU:
+        for j in range(len(out)):
+            out[j] = max(out[j], 0.0) + (math.exp(min(out[j], 0.0)) - 1.0)
+    elif curve == _SQRT:
+        for j in range(len(out)):
+            out[j] = math.sqrt(out[j])
+    elif curve == _UNIT_LENGTH:
+        squares = 1e-10
+        for j in range(len(out)):
+            squares += out[j] * out[j]
+        for j in range(len(out)):
+            out[j] /= math.sqrt(squares)
+
+
+@inlined
+def _radial(source: Floats, out: Floats, table: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = 0.0
+    for i in range(len(source)):
+        value = source[i] * table[i]
+        centers = table[len(source) + i * len(out) :]
+        for j in range(len(out)):
+            out[j] += (value - centers[j]) * (value - centers[j])
+    for j in range(len(out)):
+        out[j] = math.exp(-0.5 * out[j])
+
+
+@kernel
+def _little_bags(moments: Floats, group: int) -> float:
+    """The bootstrap of little bags, with grf's Bayesian correction that keeps it positive."""
+    trees = len(moments) // MOMENTS
+    y = t = yt = tt = 0.0
+    for at in range(0, len(moments), MOMENTS):
+        y += moments[at] / trees
+        t += moments[at + 1] / trees
+        yt += moments[at + 2] / trees
+        tt += moments[at + 3] / trees
+    spread = max(tt - t * t, 1e-12)
+    effect = (yt - y * t) / spread
+    level = y - effect * t
+    bags = trees // group
+    between = total = 0.0
+    for bag in range(bags):
+        bag_mean = 0.0
+        for at in range(bag * group * MOMENTS, (bag + 1) * group * MOMENTS, MOMENTS):
+            residual = moments[at] - effect * moments[at + 1] - level
+            cross = moments[at + 2] - effect * moments[at + 3] - level * moments[at + 1]
+            score = (cross - t * residual) / spread
+            bag_mean += score / group
+            total += score * score / trees
+        between += bag_mean * bag_mean / bags
+    noise = (total - between) / (group - 1)
+    sd = max(between, noise) * math.sqrt(2.0 / bags)
+    if sd == 0.0:
+        return 0.0
+    z = max((between - noise) / sd, -30.0)
+    hazard = math.exp(-0.5 * z * z) / (math.sqrt(0.5 * math.pi) * math.erfc(-z / math.sqrt(2.0)))
+    return math.sqrt(sd * max(z + hazard, 0.0))
+
+
+@kernel
+def run(
+    x: Floats, steps: Ints, numbers: Floats, groups: Array, links: Array, cuts: Floats, sets: Array
+) -> Floats:
+    """Score the rows of `x`. The last step's target, which ends the registers, is the answer."""
+    rows, features = x.shape
+    answer, answer_width = steps[-1, 1], steps[-1, 2]
+    result = np.empty((rows, answer_width))
+    block = max(1, min(rows, 256, 8 + 32768 // (answer + answer_width)))
+    all_registers = np.empty((block, answer + answer_width))
+    # Each feature twice: NaN compares false and so goes left, and +∞ in its place goes right.
+    all_sided = np.zeros((block, 2 * features + 1))
+    for first in range(0, rows, block):
+        count = min(block, rows - first)
+        registers, sided = all_registers[:count], all_sided[:count]
+        for r in range(count):
+            for j in range(features):
+                value = x[first + r, j]
+                sided[r, j] = value
+                sided[r, features + j] = np.inf if math.isnan(value) else value
+        for s in range(len(steps)):
+            operation, target, width = steps[s, 0], steps[s, 1], steps[s, 2]
+            source, size, option = steps[s, 3], steps[s, 4], steps[s, 5]
+            table = numbers[steps[s, 6] :]
+            if operation == TREES:
+                registers[:, target : target + width] = 0.0
+                mine = groups[source : source + size]
+                _trees(sided, registers, target, option, mine, links, cuts, sets, table)
+                continue
+            if operation == ADD:
+                _add(registers, target, width, source, size, table)
+                continue
+            for r in range(count):
+                out, given = registers[r, target : target + width], registers[r, source:][:size]
+                if operation == BASIS:
+                    _basis(sided[r], out, table)
+                elif operation == FILL:
+                    for j in range(width):
+                        out[j] = table[j]
+                elif operation == LINK:
+                    _link(given, out, option, table[0], table[1])
+                elif operation == PRODUCT:
+                    for j in range(width):
+                        other = registers[r, option + j]
+                        out[j] = given[j] / other if table[0] else given[j] * other
+                elif operation == KERNEL:
+                    _radial(given, out, table)
+                else:
+                    out[0] = _little_bags(given, option)
+        for r in range(count):
+            for j in range(answer_width):
+                result[first + r, j] = registers[r, answer + j]
+    return result
+
+
+@kernel
+def subtree_summaries(feature: Array, child: Array, category_set: Array) -> tuple[Ints, Ints]:
+    """For each node, the height of its subtree and whether a split in it is on categories."""
+    height = np.zeros(len(feature), np.int64)
+    categorical = np.zeros(len(feature), np.int64)
+    for node in range(len(feature) - 1, -1, -1):
+        if feature[node] >= 0:
+            left = child[node]
+            height[node] = 1 + max(height[left], height[left + 1])
+            categorical[node] = (category_set[node] >= 0) | categorical[left] | categorical[left + 1]
+    return height, categorical

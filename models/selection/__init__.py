@@ -1,0 +1,1 @@
+"""Chooses among fitted models by their error on rows that they never saw."""

@@ -1,0 +1,41 @@
+"""The three selection scores. Each is a weighted squared error against some label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.arrays import Floats, Mask
+from models.inference import Estimate, Sample
+from models.learners.study import Nuisances
+from models.training.plan import Selection
+
+
+@dataclass(frozen=True)
+class Criterion:
+    labels: Floats  # rows × treated arms
+    emphasis: Floats  # likewise
+    sample: Sample
+
+    @property
+    def weight(self) -> Floats:
+        return self.emphasis * self.sample.weight[:, None]
+
+    def _losses(self, effects: Floats) -> Floats:
+        return np.asarray(np.mean(self.emphasis * (self.labels - effects) ** 2, axis=1))
+
+    def score(self, effects: Floats) -> float:
+        return self.sample.mean(self._losses(effects))
+
+    def excess(self, effects: Floats, over: Floats) -> Estimate:
+        """The paired difference. A score alone is mostly the labels' noise, which cancels here."""
+        return self.sample.estimate(self._losses(effects) - self._losses(over))
+
+
+def criterion(selection: Selection, nuisances: Nuisances, rows: Mask) -> Criterion:
+    labels, emphasis = nuisances.scores, np.ones_like(nuisances.scores)
+    if selection == "plug_in":
+        labels = nuisances.means[:, 1:] - nuisances.means[:, :1]
+    elif selection == "r_loss":
+        regressions = [nuisances.residuals(k).as_regression() for k in nuisances.treated_arms]
+        labels, emphasis = (np.column_stack(part) for part in zip(*regressions, strict=True))
+    return Criterion(labels[rows], emphasis[rows], nuisances.problem.sample[rows])

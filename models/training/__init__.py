@@ -1,0 +1,1 @@
+"""A job from start to end: propensities, outcome models, candidates, selection, report."""

@@ -1,0 +1,79 @@
+"""Fits candidates side by side. One that fails or runs out of time is noted and left out."""
+
+import logging
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from models.arrays import Floats
+from models.errors import Notice, shown
+from models.learners.catalog import LEARNERS, Candidate
+from models.learners.study import Study
+from models.problem.problem import Outcome
+from models.problem.split import Fits
+
+Result = TypeVar("Result")
+Progress = Callable[[float, str], None]
+log = logging.getLogger(__name__)
+
+
+def learner_function(candidate: Candidate) -> Callable[..., Any]:
+    """Imported on first use, so that a job loads only the libraries that it needs."""
+    function: Callable[..., Any] = pkgutil.resolve_name(
+        f"models.learners.{LEARNERS[candidate.learner].function}"
+    )
+    return function
+
+
+def out_of_fold(study: Study, fits: Fits) -> Floats:
+    """Predictions for the fit and select rows, checked so that no broken model can be chosen."""
+    predictions = study.split.out_of_fold(fits, study.problem.xw)[study.split.development]
+    if not np.isfinite(predictions).all():
+        raise FloatingPointError("its predictions are not finite")
+    return predictions
+
+
+@dataclass
+class Attempts:
+    progress: Progress
+    notices: list[Notice] = field(default_factory=list)
+
+    def each(
+        self,
+        study: Study,
+        jobs: Sequence[tuple[Outcome, Candidate]],
+        fit: Callable[[Outcome, Candidate], Result],
+        span: tuple[float, float],
+    ) -> dict[Outcome, list[tuple[Candidate, Result]]]:
+        """Each outcome's last job runs even past the deadline, so that there is always a model."""
+        last = {outcome: candidate for outcome, candidate in jobs}
+        done: list[None] = []
+
+        def attempt(job: tuple[Outcome, Candidate]) -> Result | Notice:
+            outcome, candidate = job
+            what = f"{candidate.id} for {shown(outcome.name)}"
+            if study.deadline.passed and candidate is not last[outcome]:
+                return Notice("time_limit", f"The time limit left no time to fit {what}.")
+            self.progress(span[0] + (span[1] - span[0]) * len(done) / len(jobs), f"fitting {what}")
+            try:
+                return fit(outcome, candidate)
+            except MemoryError:
+                raise
+            except Exception as error:
+                log.exception("fitting %s failed", what)
+                return Notice("candidate_failed", f"Fitting {what} failed: {error}")
+            finally:
+                done.append(None)
+
+        results: dict[Outcome, list[tuple[Candidate, Result]]] = {outcome: [] for outcome in last}
+        for (outcome, candidate), result in zip(jobs, study.run(attempt, jobs), strict=True):
+            if isinstance(result, Notice):
+                self.notices.append(result)
+            else:
+                results[outcome].append((candidate, result))
+        if not all(results.values()):
+            raise RuntimeError(" ".join(["No model could be fitted.", *(n.detail for n in self.notices)]))
+        return results

@@ -1,0 +1,66 @@
+"""The outcome models compete to make the doubly robust scores of least variance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.arrays import Floats
+from models.learners.catalog import Candidate
+from models.learners.study import Nuisances, Study
+from models.problem.problem import Assignment, Outcome
+from models.problem.split import Fits
+from models.scorers.algebra import weighted_sum
+from models.selection.aggregation import q_aggregate
+from models.training.attempts import Attempts, learner_function, out_of_fold
+
+_NU = 0.05
+
+
+@dataclass(frozen=True)
+class OutcomeModel:
+    candidate: Candidate
+    fits: Fits
+    out_of_fold: Floats  # fit and select rows × arms
+    variance: float  # what its errors add to the variance of the scores, noise included
+    weights: Floats  # its share of each arm's model
+
+
+def fit_nuisances(
+    study: Study,
+    assignment: Assignment,
+    pools: Mapping[Outcome, Sequence[Candidate]],
+    attempts: Attempts,
+    span: tuple[float, float],
+) -> dict[Outcome, tuple[Nuisances, list[OutcomeModel]]]:
+    def fit(outcome: Outcome, candidate: Candidate) -> tuple[Fits, Floats]:
+        fits = learner_function(candidate)(study, outcome, assignment, candidate.params)
+        return fits, out_of_fold(study, fits)
+
+    jobs = [(outcome, candidate) for outcome, pool in pools.items() for candidate in pool]
+    fitted = attempts.each(study, jobs, fit, span)
+    return {outcome: _stack(study, assignment, outcome, fitted[outcome]) for outcome in pools}
+
+
+def _stack(
+    study: Study,
+    assignment: Assignment,
+    outcome: Outcome,
+    fitted: Sequence[tuple[Candidate, tuple[Fits, Floats]]],
+) -> tuple[Nuisances, list[OutcomeModel]]:
+    problem, split, rows = study.problem, study.split, study.split.development
+    y, arm, share = outcome.values[rows], problem.arm[rows], assignment.received[rows]
+    # An error in a row's own arm adds (1 − e)/e² times its square to the variance of its score.
+    weight = problem.sample.weight[rows] * np.minimum((1 - share) / share**2, 100 / problem.arm_shares[arm])
+    own = [predictions[np.arange(len(y)), arm] for _, (_, predictions) in fitted]
+    members = [arm == k for k in range(len(problem.arms))]
+    weights = np.column_stack([q_aggregate([p[m] for p in own], y[m], weight[m], _NU) for m in members])
+    models = [
+        OutcomeModel(candidate, *result, float(np.mean(weight * (y - p) ** 2)), shares)
+        for (candidate, result), p, shares in zip(fitted, own, weights, strict=True)
+    ]
+    fits = [weighted_sum(one, weights) for one in zip(*(m.fits for m in models), strict=True)]
+    means = np.empty((problem.rows, len(problem.arms)))
+    means[rows] = sum(model.weights * model.out_of_fold for model in models)
+    means[split.report] = split.on_report(fits, problem.xw)
+    return Nuisances(problem, outcome, assignment, fits, means), models

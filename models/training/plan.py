@@ -1,0 +1,35 @@
+"""How to train, as a job states it. Importing this loads no training library."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from models.learners.catalog import (
+    Candidate,
+    LearnerChoice,
+    default_candidates,
+    named_candidates,
+    require_every_share,
+)
+from models.problem.problem import Outcome, Problem
+from models.problem.roles import Strict
+
+Selection = Literal["cfcv", "r_loss", "plug_in"]
+
+
+class Plan(Strict):
+    learners: Annotated[list[str | LearnerChoice], Field(min_length=1, max_length=40)] | None = Field(
+        None, description="Default: chosen to suit the data."
+    )
+    selection: Selection = "cfcv"
+    ensemble: bool = Field(True, description="Blend the candidates, or serve the best alone.")
+    seed: int = Field(0, ge=0, lt=2**31)
+    time_limit: float = Field(3_600, gt=0, le=7 * 86_400, description="Seconds.")
+
+    def candidates(self, problem: Problem, outcome: Outcome) -> list[Candidate]:
+        """Also refuses a plan that does not suit the problem."""
+        if self.selection == "r_loss":
+            require_every_share(problem, "Selection by `r_loss`")
+        if self.learners is None:
+            return default_candidates(problem, outcome)
+        return named_candidates(self.learners, problem)

@@ -1,0 +1,119 @@
+"""A finished training as plain data, ready for the registry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from models.card import (
+    BASELINE,
+    PREDICTIONS,
+    SELECTED,
+    STANDARD_ERRORS,
+    ModelCard,
+    OutcomeCard,
+    StoredCandidate,
+)
+from models.errors import Notice
+from models.evaluation.held_out import HeldOut, HeldOutcome
+from models.evaluation.report import Entry, Judged, build_report
+from models.learners.catalog import LEARNERS
+from models.problem.problem import Problem
+from models.scorers.artifact import dump_scorers
+from models.scorers.nodes import Scorer
+from models.scorers.program import Program
+from models.selection.criteria import criterion
+from models.training.pipeline import Contender, OutcomeResult, Training
+from models.training.plan import Plan
+
+_OVERLAP_WEIGHTED = (
+    "With confounders this estimates an overlap-weighted effect, and its intervals are for that."
+)
+
+
+@dataclass(frozen=True)
+class Version:
+    card: ModelCard
+    report: dict[str, Any]
+    artifacts: dict[tuple[str, str], bytes]  # by outcome and name
+    held_out: HeldOut
+
+
+def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Version:
+    study, problem = training.study, training.study.problem
+    split = study.split
+    judged = [
+        Judged(
+            result.nuisances,
+            result.served,
+            result.held_out,
+            [_entry(problem, c, w) for c, w in zip(result.contenders, result.weights, strict=True)],
+            criterion(plan.selection, result.nuisances, split.development),
+            split.development,
+            split.report,
+        )
+        for result in training.outcomes
+    ]
+    report = build_report(study, training.propensities, judged, [*notices, *training.notices])
+    report["split"] = {"folds": split.folds} | dict(
+        zip(("report", "select", "fit"), np.bincount(split.role).tolist(), strict=True)
+    )
+    cards, artifacts, held = [], {}, {}
+    for result in training.outcomes:
+        outcome = result.nuisances.outcome
+        report["evaluation"][outcome.name]["outcome_models"] = [
+            {
+                "id": model.candidate.id,
+                "variance": model.variance,
+                "weights": dict(zip(problem.arms, model.weights.tolist(), strict=True)),
+            }
+            for model in sorted(result.outcome_models, key=lambda model: model.variance)
+        ]
+        by_id = {contender.candidate.id: contender for contender in result.contenders}
+        lines = (line for line in report["leaderboard"] if line["outcome"] == outcome.name)
+        ranked = [by_id[line["id"]] for line in lines if line["id"] in by_id]
+        stored = tuple(
+            StoredCandidate(c.candidate.id, c.candidate.learner, c.learnt.standard_errors is not None)
+            for c in ranked
+        )
+        cards.append(OutcomeCard(outcome.name, outcome.kind == "binary", outcome.bounds, stored))
+        artifacts |= {(outcome.name, name): dump_scorers(s) for name, s in _scorers(result).items()}
+        held[outcome.name] = _held_outcome(problem, result)
+    return Version(
+        ModelCard(problem.arms, problem.features, tuple(cards)),
+        report,
+        artifacts,
+        HeldOut(split.role, problem.arm, problem.sample, study.x.bins, held),
+    )
+
+
+def _entry(problem: Problem, contender: Contender, weight: float) -> Entry:
+    candidate, learnt = contender.candidate, contender.learnt
+    extra = {
+        "params": candidate.params.model_dump(),
+        "operations": round(Program(learnt.effects[-1], len(problem.features)).operations),
+        "details": learnt.details,
+    }
+    if problem.confounders and LEARNERS[candidate.learner].needs_every_share:
+        extra["note"] = _OVERLAP_WEIGHTED
+    return Entry(candidate.id, candidate.learner, contender.held_out, float(weight), extra)
+
+
+def _scorers(result: OutcomeResult) -> dict[str, dict[str, Scorer]]:
+    scorers = {SELECTED: {PREDICTIONS: result.served}, BASELINE: {PREDICTIONS: result.baseline}}
+    for contender, weight in zip(result.contenders, result.weights, strict=True):
+        mine = scorers[contender.candidate.id] = {PREDICTIONS: result.bounded(contender.learnt.effects[-1])}
+        if contender.learnt.standard_errors is not None:
+            mine[STANDARD_ERRORS] = contender.learnt.standard_errors
+        if weight == 1:
+            scorers[SELECTED] = mine
+    return scorers
+
+
+def _held_outcome(problem: Problem, result: OutcomeResult) -> HeldOutcome:
+    nuisances = result.nuisances
+    effects = {contender.candidate.id: contender.held_out for contender in result.contenders}
+    effects |= {f"rival.{r.name}": r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name}
+    narrowed = {name: values.astype(np.float32) for name, values in effects.items()}
+    return HeldOutcome(nuisances.arm_scores, result.held_out_baseline, {SELECTED: result.held_out} | narrowed)

@@ -1,0 +1,1 @@
+"""One histogram engine for every tree that is grown here."""

@@ -1,0 +1,300 @@
+"""Grows a tree: sum per-row statistics in each bin, score the cuts, split, repeat.
+
+A row's statistics are its count (1), its weight, whether it was treated, and then its weighted
+targets. Trees differ only in those targets and in how a node's sums are valued.
+"""
+
+import numpy as np
+
+from models.arrays import Array, Floats, Ints, Mask, inlined, kernel
+from models.scorers.nodes import MISSING_CODE, SET_WORDS
+
+COUNT, WEIGHT, TREATED, TARGETS = range(4)
+# SQUARED lessens the targets' squared error. BEST gives a node its best target, as a policy does.
+# CAUSAL is SQUARED on grf's pseudo-outcomes, which are made anew in each node from Ỹ and T̃.
+SQUARED, BEST, CAUSAL = range(3)
+# The columns of a grown tree.
+FEATURE, LAST_LEFT_BIN, MISSING_LEFT, LEFT_CHILD = range(4)
+# The entries of `limits`.
+MAX_DEPTH, MIN_ROWS, MIN_PER_SIDE, MIN_SHARE, FEATURES_TRIED, MIN_GAIN = range(6)
+index = np.uint64
+
+
+@kernel
+def accumulate(codes: Array, rows: Ints, stats: Floats, histogram: Floats) -> None:
+    """Add the statistics of `rows` to their bins, four columns at a time."""
+    for c in range(0, stats.shape[1], 4):
+        a, b, d, e = index(c), index(c + 1), index(c + 2), index(c + 3)
+        for i in range(len(rows)):
+            code = codes[index(rows[i])]
+            first, second, third, fourth = stats[i, a], stats[i, b], stats[i, d], stats[i, e]
+            histogram[code, a] += first
+            histogram[code, b] += second
+            histogram[code, d] += third
+            histogram[code, e] += fourth
+
+
+@inlined
+def _value(sums: Floats, targets: int, criterion: int) -> float:
+    total = -np.inf if criterion == BEST else 0.0
+    for j in range(TARGETS, TARGETS + targets):
+        total = max(total, sums[j]) if criterion == BEST else total + sums[j] * sums[j] / sums[WEIGHT]
+    return total
+
+
+@kernel
+def _scan(
+    histogram: Floats,
+    order: Ints,
+    bins: int,
+    sums: Floats,
+    targets: int,
+    criterion: int,
+    limits: Floats,
+) -> tuple[float, int]:
+    """The best value of sending the first few bins of `order` left, and how many that is.
+
+    Row 0 of `sums` holds the node's totals; row 1 is room to work in.
+    """
+    count, weight, treated = 0.0, 0.0, 0.0
+    all_count, all_weight, all_treated = sums[0, COUNT], sums[0, WEIGHT], sums[0, TREATED]
+    min_rows, per_side = max(limits[MIN_ROWS], limits[MIN_SHARE] * all_count), limits[MIN_PER_SIDE]
+    for j in range(TARGETS, TARGETS + targets):
+        sums[1, j] = 0.0
+    best, best_bins = -np.inf, 0
+    for at in range(bins - 1):
+        code = index(order[at])
+        count += histogram[code, COUNT]
+        weight += histogram[code, WEIGHT]
+        treated += histogram[code, TREATED]
+        on_left = on_right = -np.inf if criterion == BEST else 0.0
+        for j in range(TARGETS, TARGETS + targets):
+            left = sums[1, index(j)] + histogram[code, index(j)]
+            sums[1, index(j)], right = left, sums[0, index(j)] - left
+            if criterion == BEST:
+                on_left, on_right = max(on_left, left), max(on_right, right)
+            else:
+                on_left, on_right = on_left + left * left, on_right + right * right
+        others, others_treated = all_count - count, all_treated - treated
+        if min(count, others) < min_rows:
+            continue
+        if min(treated, count - treated, others_treated, others - others_treated) < per_side:
+            continue
+        if criterion != BEST:
+            on_left, on_right = on_left / weight, on_right / (all_weight - weight)
+        if on_left + on_right > best:
+            best, best_bins = on_left + on_right, at + 1
+    return best, best_bins
+
+
+@kernel
+def _order_categories(histogram: Floats, order: Ints, j: int, other: int) -> None:
+    """By the mean of target `j`, less that of `other` if it differs: the best set is a prefix."""
+    lean = np.empty(len(order))
+    for at in range(len(order)):
+        code = order[at]
+        gap = histogram[code, j] - (histogram[code, other] if other != j else 0.0)
+        mean = gap / histogram[code, WEIGHT]
+        place = at
+        while place and lean[place - 1] > mean:
+            lean[place], order[place] = lean[place - 1], order[place - 1]
+            place -= 1
+        lean[place], order[place] = mean, code
+
+
+@kernel
+def _relabel(residuals: Floats, rows: Ints, stats: Floats) -> None:
+    """Each row's pull on the node's estimate of the effect."""
+    weight = y = t = yt = tt = 0.0
+    for i in range(len(rows)):
+        w, outcome, treatment = stats[i, WEIGHT], residuals[rows[i], 0], residuals[rows[i], 1]
+        weight, y, t = weight + w, y + w * outcome, t + w * treatment
+        yt, tt = yt + w * outcome * treatment, tt + w * treatment * treatment
+    y, t = y / weight, t / weight
+    effect = (yt / weight - y * t) / max(tt / weight - t * t, 1e-300)
+    for i in range(len(rows)):
+        outcome, treatment = residuals[rows[i], 0] - y, residuals[rows[i], 1] - t
+        stats[i, TARGETS] = stats[i, WEIGHT] * treatment * (outcome - effect * treatment)
+
+
+@inlined
+def _goes_left(sets: Array, node: int, code: int) -> bool:
+    return bool((sets[node, index(code) >> index(6)] >> (index(code) & index(63))) & index(1))
+
+
+@inlined
+def _send_left(sets: Array, node: int, code: int) -> None:
+    sets[node, code >> 6] |= index(1) << index(code & 63)
+
+
+@kernel
+def _partition(codes: Array, sets: Array, node: int, rows: Ints, stats: Floats) -> int:
+    """Move the rows that go left to the front, each side in its old order, and count them."""
+    left_rows, right_rows = 0, 0
+    spare_rows, spare = np.empty_like(rows), np.empty_like(stats)
+    for i in range(len(rows)):
+        row = rows[i]
+        left = _goes_left(sets, node, codes[row])
+        # Writing to both sides spares a branch that cannot be predicted.
+        rows[left_rows], spare_rows[right_rows] = row, row
+        for j in range(stats.shape[1]):
+            stats[left_rows, j] = spare[right_rows, j] = stats[i, j]
+        left_rows, right_rows = left_rows + left, right_rows + 1 - left
+    for i in range(right_rows):
+        rows[left_rows + i] = spare_rows[i]
+        for j in range(stats.shape[1]):
+            stats[left_rows + i, j] = spare[i, j]
+    return left_rows
+
+
+@kernel
+def grow(
+    codes: Array,
+    sizes: Ints,
+    categorical: Mask,
+    rows: Ints,
+    stats: Floats,
+    targets: int,
+    criterion: int,
+    limits: Floats,
+    residuals: Floats,
+    seed: int,
+) -> tuple[Ints, Array]:
+    """The tree's nodes, and for each the set of bins that go left. `rows` and `stats` are reordered."""
+    most = int(min(2 * len(rows) / max(limits[MIN_ROWS], 1), 2 ** (limits[MAX_DEPTH] + 1))) + 1
+    tree, sets = np.full((most, 4), -1), np.zeros((most, SET_WORDS), np.uint64)
+    spans = np.zeros((most, 3), np.int64)  # first row, end, depth
+    spans[0, 1] = len(rows)
+    histogram, sums = np.zeros((MISSING_CODE + 1, stats.shape[1])), np.zeros((2, stats.shape[1]))
+    order, best_order = np.empty(MISSING_CODE + 1, np.int64), np.empty(MISSING_CODE + 1, np.int64)
+    features = np.arange(len(sizes))
+    tried = min(int(limits[FEATURES_TRIED]), len(features))
+    state = index(seed)
+    node, nodes = -1, 1
+    while node + 1 < nodes:
+        node += 1
+        start, end, depth = spans[node, 0], spans[node, 1], spans[node, 2]
+        if depth >= limits[MAX_DEPTH] or end - start < 2 * limits[MIN_ROWS]:
+            continue
+        my_rows, my_stats = rows[start:end], stats[start:end]
+        if criterion == CAUSAL:
+            _relabel(residuals, my_rows, my_stats)
+        for j in range(stats.shape[1]):
+            sums[0, j] = 0.0
+        for i in range(end - start):
+            for j in range(stats.shape[1]):
+                sums[0, j] += my_stats[i, j]
+        best = _value(sums[0], targets, criterion)
+        best += 1e-12 * abs(best) + limits[MIN_GAIN]
+        best_feature, left_bins, best_bins = -1, 0, 0
+        for pick in range(tried):
+            if tried < len(features):
+                state = state * index(6364136223846793005) + index(1442695040888963407)
+                swap = pick + np.int64(state >> index(33)) % (len(features) - pick)
+                features[pick], features[swap] = features[swap], features[pick]
+            feature = features[pick]
+            accumulate(codes[feature], my_rows, my_stats, histogram)
+            bins = 0
+            for code in range(sizes[feature]):
+                order[bins] = code
+                bins += histogram[index(code), COUNT] > 0
+            has_missing = histogram[MISSING_CODE, COUNT] > 0
+            order[bins] = MISSING_CODE
+            bins += has_missing
+            # Numbers are tried with "missing" last and then first; categories in order of each
+            # target, or of each pair's difference.
+            orders = 1 + has_missing
+            if categorical[feature]:
+                orders = targets * targets if criterion == BEST else targets
+            for attempt in range(orders):
+                if categorical[feature]:
+                    j = attempt % targets
+                    other = attempt // targets if criterion == BEST else j
+                    if criterion == BEST and other >= j:
+                        continue
+                    _order_categories(histogram, order[:bins], TARGETS + j, TARGETS + other)
+                elif attempt:
+                    for at in range(bins - 1, 0, -1):
+                        order[at] = order[at - 1]
+                    order[0] = MISSING_CODE
+                value, cut = _scan(histogram, order, bins, sums, targets, criterion, limits)
+                if value > best:
+                    best, best_feature, left_bins, best_bins = value, feature, cut, bins
+                    for at in range(bins):
+                        best_order[at] = order[at]
+            for at in range(bins):
+                for j in range(stats.shape[1]):
+                    histogram[index(order[at]), j] = 0.0
+        if best_feature < 0:
+            continue
+        last = best_order[left_bins - 1]
+        for at in range(left_bins):
+            _send_left(sets, node, best_order[at])
+        if not categorical[best_feature]:
+            following = best_order[left_bins]
+            if last == MISSING_CODE:
+                last = -1
+            elif following == MISSING_CODE:
+                last = sizes[best_feature] - 1
+            else:
+                last = (last + following - 1) // 2  # empty bins between the sides are shared out
+            for code in range(last + 1):
+                _send_left(sets, node, code)
+        middle = start + _partition(codes[best_feature], sets, node, my_rows, my_stats)
+        # Missing values that this node never saw follow the majority.
+        seen_missing = False
+        for at in range(best_bins):
+            seen_missing |= best_order[at] == MISSING_CODE
+        if not seen_missing and middle - start > end - middle:
+            _send_left(sets, node, MISSING_CODE)
+        tree[node, FEATURE], tree[node, LAST_LEFT_BIN] = best_feature, last
+        tree[node, MISSING_LEFT] = _goes_left(sets, node, MISSING_CODE)
+        tree[node, LEFT_CHILD] = nodes
+        for low, high in ((start, middle), (middle, end)):
+            spans[nodes, 0], spans[nodes, 1], spans[nodes, 2] = low, high, depth + 1
+            nodes += 1
+    return tree[:nodes].copy(), sets[:nodes].copy()
+
+
+@kernel
+def leaves_of(codes: Array, tree: Ints, sets: Array, rows: Ints) -> Ints:
+    """The node that each row ends in. All rows step down together, so their loads overlap."""
+    at = np.zeros(len(rows), np.int64)
+    moving, count = np.arange(len(rows)), len(rows) if tree[0, FEATURE] >= 0 else 0
+    while count:
+        still = 0
+        for m in range(count):
+            i = index(moving[m])
+            node = index(at[i])
+            code = codes[index(tree[node, FEATURE]), index(rows[i])]
+            at[i] = tree[node, LEFT_CHILD] + 1 - _goes_left(sets, node, code)
+            moving[index(still)] = i
+            still += tree[index(at[i]), FEATURE] >= 0
+        count = still
+    return at
+
+
+@kernel
+def honest_means(tree: Ints, leaves: Ints, rows: Ints, weight: Floats, values: Floats) -> Floats:
+    """Each node's weighted mean of `values` over `rows`. An empty node takes its parent's."""
+    sums, total = np.zeros((len(tree), values.shape[1])), np.zeros(len(tree))
+    for i in range(len(rows)):
+        total[leaves[i]] += weight[rows[i]]
+        for j in range(values.shape[1]):
+            sums[leaves[i], j] += weight[rows[i]] * values[rows[i], j]
+    for node in range(len(tree) - 1, -1, -1):
+        left = tree[node, LEFT_CHILD]
+        if left >= 0:
+            total[node] = total[left] + total[left + 1]
+            for j in range(values.shape[1]):
+                sums[node, j] = sums[left, j] + sums[left + 1, j]
+    for node in range(len(tree)):
+        for j in range(values.shape[1]):
+            sums[node, j] /= total[node] if total[node] else 1.0
+        left = tree[node, LEFT_CHILD]
+        if left >= 0:
+            for child in (left, left + 1):
+                if total[child] == 0:
+                    for j in range(values.shape[1]):
+                        sums[child, j] = sums[node, j]
+    return sums
