@@ -1,0 +1,1 @@
+"""Alembic migrations: the only way that any database is built."""

@@ -9,7 +9,9 @@ INELIGIBLE = np.inf  # as an arm's cost
 
 
 @kernel
-def best_arms(effects: Floats, baseline: Floats, terms: Floats, low: float, high: float) -> tuple[Ints, Floats]:
+def best_arms(
+    effects: Floats, baseline: Floats, terms: Floats, low: float, high: float
+) -> tuple[Ints, Floats]:
     """Each row's best treated arm, counted from 1, and its gain: price·τ − cost − redemption·μ_arm.
 
     `terms` has a row for each user or one for all. `baseline`, the control's mean outcome, is

@@ -72,6 +72,12 @@ class Sample:
         error = np.sqrt(sums @ sums * self.units / degrees) / self.total
         return Estimate(float(value), float(error), degrees)
 
+    def reweighted(self, values: Floats, factor: Floats) -> tuple[float, Floats]:
+        """The mean with the weights multiplied by `factor`, and its influence."""
+        factor = factor / self.mean(factor)
+        mean = self.mean(factor * values)
+        return mean, factor * (values - mean)
+
     def estimate(self, values: Array) -> Estimate:
         mean = self.mean(values)
         return self.with_influence(mean, values - mean)

@@ -1,0 +1,1 @@
+"""The server and the command line: one subpackage for each noun of the API."""

@@ -119,7 +119,9 @@ class RowEncoder:
             elif name in stored:
                 value, read = stored[name], read_stored
             else:
-                raise absent(n for n, _, _ in self._plans[text] if n not in given and n not in stored)
+                raise absent(
+                    n for n, _, _ in self._plans[text] if n not in given and n not in stored
+                )
             try:
                 encoded = read(value)
             except (ValueError, OverflowError):

@@ -12,7 +12,9 @@ SECONDS_PER_DAY = 86_400
 
 _NUMBER = re.compile(NUMBER)
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
-_TRUTH = dict.fromkeys((*TRUE_WORDS, "1", "1.0"), 1.0) | dict.fromkeys((*FALSE_WORDS, "0", "0.0"), 0.0)
+_TRUTH = dict.fromkeys((*TRUE_WORDS, "1", "1.0"), 1.0) | dict.fromkeys(
+    (*FALSE_WORDS, "0", "0.0"), 0.0
+)
 
 
 def label(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Whether the arms can be compared at all."""
+"""Checks on an estimate, and on what a model relies on."""
 
 from typing import Any
 
@@ -8,33 +8,10 @@ from models.arrays import Floats
 from models.encoding.features import Feature
 from models.inference import Estimate
 from models.learners.study import Nuisances
-from models.problem.problem import Problem
-from models.regression.design import Design
 from models.scorers.nodes import Scorer
 from models.scorers.program import Program
 
 _IMPORTANCE_ROWS = 400
-
-
-def balance(problem: Problem, design: Design, received: Floats | None) -> list[dict[str, Any]]:
-    """Each input's largest gap between an arm and the control, in standard deviations."""
-    member = np.eye(len(problem.arms), dtype=np.float32)[problem.arm]
-    spread = np.maximum(design.matrix[design.sample].std(axis=0), 1e-12)
-
-    def gaps(weight: Floats) -> list[float]:
-        weights = member * weight[:, None].astype(np.float32)
-        means = weights.T @ design.matrix / weights.sum(axis=0, dtype=float)[:, None]
-        largest = np.zeros(len(design.features))
-        np.maximum.at(largest, design.linear.feature, np.abs(means - means[0]).max(axis=0) / spread)
-        return list(largest.tolist())
-
-    columns = {"gap": gaps(problem.sample.weight)}
-    if received is not None:
-        columns["weighted_gap"] = gaps(problem.sample.weight / received)
-    return [
-        {"column": feature.name} | {name: values[j] for name, values in columns.items()}
-        for j, feature in enumerate(design.features)
-    ]
 
 
 def placebo(nuisances: Nuisances) -> dict[int, Estimate]:
@@ -44,12 +21,8 @@ def placebo(nuisances: Nuisances) -> dict[int, Estimate]:
     find nothing; if it finds something, the effects rest on the outcome model alone.
     """
     problem, forecast = nuisances.problem, nuisances.means[:, 0]
-    means, influences = [], []
-    for k in range(len(problem.arms)):
-        weight = (problem.arm == k) / nuisances.assignment.received
-        weight /= problem.sample.mean(weight)
-        means.append(problem.sample.mean(weight * forecast))
-        influences.append(weight * (forecast - means[-1]))
+    weights = ((problem.arm == k) / nuisances.assignment.received for k in range(len(problem.arms)))
+    means, influences = zip(*(problem.sample.reweighted(forecast, w) for w in weights), strict=True)
     return {
         k: problem.sample.with_influence(means[k] - means[0], influences[k] - influences[0])
         for k in nuisances.treated_arms
@@ -85,4 +58,7 @@ def importance(model: Scorer, x: Floats, features: tuple[Feature, ...]) -> list[
         shuffled[:, j] = np.roll(rows[:, j], 1)
         moved[j] = np.mean((program(shuffled) - before) ** 2)
     shares = moved / (moved.sum() or 1.0)
-    return [{"feature": features[j].name, "share": float(shares[j])} for j in np.argsort(-shares, kind="stable")]
+    return [
+        {"feature": features[j].name, "share": float(shares[j])}
+        for j in np.argsort(-shares, kind="stable")
+    ]

@@ -40,7 +40,7 @@ class HeldOut:
         return np.asarray(self.role == REPORT)
 
     def dump(self) -> bytes:
-        arrays = {
+        arrays: dict[str, Array] = {
             "role": self.role.astype(np.uint8),
             "arm": self.arm.astype(np.int16),
             "weight": self.sample.weight,
@@ -48,8 +48,12 @@ class HeldOut:
         } | {f"bins.{field.name}": getattr(self.bins, field.name) for field in fields(Bins)}
         for j, held in enumerate(self.outcomes.values()):
             arrays |= {f"scores.{j}": held.scores, f"baseline.{j}": held.baseline}
-            arrays |= {f"effects.{j}.{m}": effects for m, effects in enumerate(held.effects.values())}
-        return pack({"outcomes": {name: [*held.effects] for name, held in self.outcomes.items()}}, arrays)
+            arrays |= {
+                f"effects.{j}.{m}": effects for m, effects in enumerate(held.effects.values())
+            }
+        return pack(
+            {"outcomes": {name: [*held.effects] for name, held in self.outcomes.items()}}, arrays
+        )
 
     @classmethod
     def load(cls, artifact: bytes) -> "HeldOut":

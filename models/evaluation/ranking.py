@@ -44,7 +44,9 @@ class Ranking:
 
     def rate(self) -> dict[str, Estimate]:
         """The rank-weighted average effects: AUTOC stresses the very top, Qini the whole curve."""
-        mean_log = (xlogy(self.end, self.end) - xlogy(self.start, self.start)) / (self.end - self.start)
+        mean_log = (xlogy(self.end, self.end) - xlogy(self.start, self.start)) / (
+            self.end - self.start
+        )
         weights = {"autoc": -mean_log, "qini": (1 - self.start - self.end) / 2}
         return {name: self.sample.estimate(w * self.centred) for name, w in weights.items()}
 
@@ -55,12 +57,17 @@ class Ranking:
         spread = self.predicted - self.sample.mean(self.predicted)
         variance = self.sample.mean(spread**2)
         slope = self.sample.mean(spread * self.centred) / variance
-        return self.sample.with_influence(slope, spread * (self.centred - slope * spread) / variance)
+        return self.sample.with_influence(
+            slope, spread * (self.centred - slope * spread) / variance
+        )
 
     def calibration(self) -> list[dict[str, Any]]:
         """Deciles of the prediction from the top; fewer where predictions tie."""
         group = np.minimum((self.start + self.end) / 2 * _GROUPS, _GROUPS - 1).astype(int)
-        return [group_effect(self.predicted, self.scores, self.sample, group == g) for g in np.unique(group)]
+        return [
+            group_effect(self.predicted, self.scores, self.sample, group == g)
+            for g in np.unique(group)
+        ]
 
 
 def varies(predicted: Floats) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from models.arrays import Floats, Mask
 from models.errors import Notice, shown
 from models.evaluation import diagnostics
+from models.evaluation.balance import balance
 from models.evaluation.ranking import Ranking, heterogeneity, varies
 from models.evaluation.verdict import Evidence, verdict
 from models.learners.study import Nuisances, Study
@@ -49,7 +50,7 @@ def build_report(
     study: Study, propensities: Propensities, outcomes: Sequence[Judged], notices: Sequence[Notice]
 ) -> dict[str, Any]:
     problem = study.problem
-    balance = diagnostics.balance(problem, study.xw, propensities.assignment.received)
+    gaps = balance(problem, study.xw, propensities.assignment.received)
     shares = propensities.assignment.shares
     report: dict[str, Any] = {
         "leaderboard": [],
@@ -60,11 +61,13 @@ def build_report(
             "propensities": propensities.source,
             "clipped_share": propensities.clipped_share,
             "effective_sample_size": propensities.effective_size(study),
-            "smallest_propensity": float((propensities.assignment.received if shares is None else shares).min()),
-            "balance": balance,
+            "smallest_propensity": float(
+                (propensities.assignment.received if shares is None else shares).min()
+            ),
+            "balance": gaps,
         },
     }
-    notices = [*notices, *_imbalance(balance, propensities.effective_size(study))]
+    notices = [*notices, *_imbalance(gaps, propensities.effective_size(study))]
     for judged in outcomes:
         name = judged.nuisances.outcome.name
         leaderboard = _leaderboard(judged)
@@ -76,8 +79,8 @@ def build_report(
     return report | {"warnings": [asdict(notice) for notice in notices]}
 
 
-def _imbalance(balance: list[dict[str, Any]], effective_size: float) -> list[Notice]:
-    worst = max(balance, key=lambda column: column["weighted_gap"])
+def _imbalance(gaps: list[dict[str, Any]], effective_size: float) -> list[Notice]:
+    worst = max(gaps, key=lambda column: column["weighted_gap"])
     # A gap's standard error is about 2/√n.
     if worst["weighted_gap"] < max(_IMBALANCE, 8 / np.sqrt(effective_size)):
         return []
@@ -147,8 +150,13 @@ def _outcome_sections(
     for k, (arm, average) in enumerate(averages.items(), start=1):
         arms[arm] = _ranking_section(Ranking(effects[:, k - 1], scores[:, k - 1], sample))
         arms[arm]["placebo"] = placebo[k].as_json()
-        arms[arm]["sensitivity"] = diagnostics.robustness(nuisances, k, average) if observational else None
-        if placebo[k].p_differs < _PLACEBO_LEVEL / len(averages) and abs(placebo[k].value) > average.error:
+        arms[arm]["sensitivity"] = (
+            diagnostics.robustness(nuisances, k, average) if observational else None
+        )
+        if (
+            placebo[k].p_differs < _PLACEBO_LEVEL / len(averages)
+            and abs(placebo[k].value) > average.error
+        ):
             detail = (
                 f"Arm {shown(arm)} appears to change the forecast of {shown(outcome.name)} by "
                 f"{placebo[k].value:.3g}, which it cannot have done. The weighting leaves the "
@@ -184,6 +192,9 @@ def _ranking_section(ranking: Ranking) -> dict[str, Any]:
         "calibration": ranking.calibration(),
         "calibration_slope": slope and slope.as_json(),
         "predicted_quantiles": np.quantile(
-            ranking.predicted, np.linspace(0, 1, 21), weights=ranking.sample.weight, method="inverted_cdf"
+            ranking.predicted,
+            np.linspace(0, 1, 21),
+            weights=ranking.sample.weight,
+            method="inverted_cdf",
         ).tolist(),
     }

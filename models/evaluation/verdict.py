@@ -29,7 +29,9 @@ def _amount(value: float, outcome: Outcome) -> str:
 def verdict(evidence: Evidence) -> dict[str, Any]:
     outcome = evidence.outcome
     # Several arms are several chances of a fluke.
-    p_effect = min(1.0, len(evidence.averages) * min(e.p_differs for e in evidence.averages.values()))
+    p_effect = min(
+        1.0, len(evidence.averages) * min(e.p_differs for e in evidence.averages.values())
+    )
     p_heterogeneity = evidence.heterogeneity.p_above
     effect, differs = p_effect < LEVEL, p_heterogeneity < LEVEL
     units = " points" if outcome.kind == "binary" else ""
@@ -44,16 +46,22 @@ def verdict(evidence: Evidence) -> dict[str, Any]:
     elif not effect:
         sentences.append("That could be chance: there is no evidence of an average effect.")
     if differs and evidence.model_varies:
-        sentences.append("The effect differs between users, and on held-out rows the model tells who responds more.")
+        sentences.append(
+            "The effect differs between users, and on held-out rows the model tells who responds more."
+        )
     elif differs:
-        sentences.append("The effect differs between users, but this model gives them all the same one.")
+        sentences.append(
+            "The effect differs between users, but this model gives them all the same one."
+        )
     else:
         sentences.append(
             "There is no evidence that targeting helps: held-out rows do not show that the model "
             "can tell who responds more."
         )
     if evidence.observational:
-        sentences.append("The arms were not randomised, so this holds only if no confounder is missing.")
+        sentences.append(
+            "The arms were not randomised, so this holds only if no confounder is missing."
+        )
     return {
         "effect": effect,
         "heterogeneity": differs,

@@ -32,12 +32,14 @@ def profit(
     cost, redemption = np.where(eligible, terms[1 : 1 + treated], 0), terms[1 + treated :]
     gains = terms[0] * held.effect_scores[rows] - cost - redemption * held.scores[rows, 1:]
     realised = np.where(chosen > 0, gains[np.arange(len(gains)), chosen - 1], 0)
-    everyone = {arms[k + 1]: gains[:, k] for k in np.flatnonzero(eligible)}
+    everyone = {arms[k + 1]: gains[:, k] for k in np.flatnonzero(eligible).tolist()}
     return {
         "rows": len(gains),
         "shares": {arm: sample.mean(chosen == k) for k, arm in enumerate(arms)},
         "over_no_one": sample.estimate(realised).as_json(),
-        "over_everyone": {arm: sample.estimate(realised - g).as_json() for arm, g in everyone.items()},
+        "over_everyone": {
+            arm: sample.estimate(realised - g).as_json() for arm, g in everyone.items()
+        },
         "everyone_over_no_one": {arm: sample.estimate(g).as_json() for arm, g in everyone.items()},
     }
 
@@ -54,7 +56,9 @@ def effect_curve(
     if feature.type != "category" and np.count_nonzero(mass) > _CURVE_GROUPS:
         group = ((np.cumsum(mass) - mass / 2) / mass.sum() * _CURVE_GROUPS).astype(int)
     groups = [np.flatnonzero((group == g) & (mass > 0)) for g in np.unique(group[mass > 0])]
-    edges = [float(table.bins.edges[j, bins[-1]]) for bins in groups[:-1] if feature.type != "category"]
+    edges = [
+        float(table.bins.edges[j, bins[-1]]) for bins in groups[:-1] if feature.type != "category"
+    ]
     points: list[tuple[dict[str, Any], Any]] = []
     for at, bins in enumerate(groups):
         if feature.type == "category":

@@ -149,7 +149,7 @@ LEARNERS = {
 
 class LearnerChoice(Strict):
     name: str
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field({}, description="GET /learners lists them.")
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,10 @@ class Candidate:
         return LEARNERS[self.learner].models_outcomes and self.id.split(".")[1:2] != ["stacked"]
 
     def same_model(self, other: "Candidate") -> bool:
-        return (self.learner, self.params.model_dump()) == (other.learner, other.params.model_dump())
+        return (self.learner, self.params.model_dump()) == (
+            other.learner,
+            other.params.model_dump(),
+        )
 
 
 def _candidate(identifier: str, **params: Any) -> Candidate:
@@ -264,7 +267,15 @@ def default_candidates(problem: Problem, outcome: Outcome) -> list[Candidate]:
     candidates = [] if problem.confounders else outcome_models(problem, outcome, thorough=True)
     if problem.knows_every_share:
         leaf = max(5, min(problem.rows, 40_000) // 400)
-        candidates.append(_candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000))
+        candidates.append(
+            _candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000)
+        )
         candidates += map(_candidate, ["r_learner.boosted", "r_learner.spline", "linear_dml"])
-    names = ["x_learner.boosted", "x_learner.hybrid", "x_learner.spline", "dr_learner.boosted", "dr_learner.spline"]
+    names = [
+        "x_learner.boosted",
+        "x_learner.hybrid",
+        "x_learner.spline",
+        "dr_learner.boosted",
+        "dr_learner.spline",
+    ]
     return [*candidates, *map(_candidate, [*names, "t_learner.stacked", "constant", "zero"])]

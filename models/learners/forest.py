@@ -48,9 +48,14 @@ class _Grower:
             units = rng.permutation(unit.max() + 1)
             half = units[: -(-len(units) // 2)]
             size = max(2, round(share * len(units)))
-            return [self._tree(rows, unit, rng.permutation(half)[:size], limits, rng) for _ in range(BAG)]
+            return [
+                self._tree(rows, unit, rng.permutation(half)[:size], limits, rng)
+                for _ in range(BAG)
+            ]
 
-        grown = [tree for bag in self.study.run(bag, range(max(2, -(-trees // BAG)))) for tree in bag]
+        grown = [
+            tree for bag in self.study.run(bag, range(max(2, -(-trees // BAG)))) for tree in bag
+        ]
         return as_scorer(self.study.x.bins, *zip(*grown, strict=True))
 
     def _tree(

@@ -35,11 +35,11 @@ class Covariance:
     @classmethod
     def unpack(cls, theta: Floats, arms: int) -> "Covariance":
         shared, own, noise, scale = np.split(theta, np.cumsum([_KERNELS, _KERNELS, 1]) * arms)
-        by_kernel = (part.reshape(_KERNELS, -1) for part in (np.exp(scale), shared, np.exp(own)))
-        return cls(*by_kernel, np.exp(noise))
+        scale, shared, own = (part.reshape(_KERNELS, -1) for part in (scale, shared, own))
+        return cls(np.exp(scale), shared, np.exp(own), np.exp(noise))
 
     def between_arms(self, q: int) -> Floats:
-        return np.outer(self.shared[q], self.shared[q]) + np.diag(self.own[q])
+        return np.asarray(np.outer(self.shared[q], self.shared[q]) + np.diag(self.own[q]))
 
     def radial(self, q: int, a: Floats, b: Floats) -> Floats:
         a, b = a * self.scale[q], b * self.scale[q]
@@ -49,7 +49,9 @@ class Covariance:
         return np.asarray(np.exp(np.clip(exponent, -100, 0, out=exponent), out=exponent))
 
     def between(self, a: Floats, arm_a: Ints, b: Floats, arm_b: Ints) -> Floats:
-        parts = [self.between_arms(q)[arm_a][:, arm_b] * self.radial(q, a, b) for q in range(_KERNELS)]
+        parts = [
+            self.between_arms(q)[arm_a][:, arm_b] * self.radial(q, a, b) for q in range(_KERNELS)
+        ]
         return np.asarray(np.sum(parts, axis=0))
 
 
@@ -69,14 +71,18 @@ def surprisal(theta: Floats, z: Floats, arm: Ints, y: Floats, arms: int) -> tupl
     by_scale = []
     for q, part in enumerate(parts):
         pull, scaled = slope * part, z * covariance.scale[q]
-        by_scale.append(2 * np.sum(scaled * (pull @ scaled - pull.sum(axis=1)[:, None] * scaled), 0))
+        by_scale.append(
+            2 * np.sum(scaled * (pull @ scaled - pull.sum(axis=1)[:, None] * scaled), 0)
+        )
     gradient = [
         2 * np.einsum("qab,qb->qa", by_arm, covariance.shared),
         np.einsum("qaa->qa", by_arm) * covariance.own,
         (np.diag(slope) @ member) * covariance.noise,
         np.array(by_scale),
     ]
-    return y @ alpha / 2 + np.log(np.diag(root)).sum(), np.concatenate([g.ravel() for g in gradient])
+    return y @ alpha / 2 + np.log(np.diag(root)).sum(), np.concatenate(
+        [g.ravel() for g in gradient]
+    )
 
 
 def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int) -> Covariance:
@@ -121,9 +127,13 @@ def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
     # The posterior mean within the span of the centres, which is exact if they are all the rows.
     among = covariance.between(z[centers], arm[centers], z[centers], arm[centers])
     root = np.linalg.cholesky(among + 1e-8 * np.trace(among) / len(among) * np.eye(len(among)))
-    whitened = solve_triangular(root, covariance.between(z[centers], arm[centers], z, arm), lower=True)
+    whitened = solve_triangular(
+        root, covariance.between(z[centers], arm[centers], z, arm), lower=True
+    )
     unit_weight = np.bincount(sample.unit, sample.weight)
-    precision = sample.weight * unit_weight.sum() / (unit_weight @ unit_weight) / covariance.noise[arm]
+    precision = (
+        sample.weight * unit_weight.sum() / (unit_weight @ unit_weight) / covariance.noise[arm]
+    )
     weighted = whitened * np.sqrt(precision)
     solved = np.linalg.solve(weighted @ weighted.T + np.eye(len(among)), whitened @ (precision * y))
     alpha = spread * solve_triangular(root.T, solved)
@@ -137,5 +147,7 @@ def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
     return combine(terms, means)
 
 
-def gaussian_process(study: Study, outcome: Outcome, assignment: Assignment, params: NoParams) -> Fits:
+def gaussian_process(
+    study: Study, outcome: Outcome, assignment: Assignment, params: NoParams
+) -> Fits:
     return study.run(lambda k: _fit(study, outcome, k), range(study.split.folds + 1))

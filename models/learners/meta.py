@@ -25,12 +25,16 @@ def _each(tasks: Iterable[Task], params: MetaParams) -> Fits:
 
 
 def s_learner(study: Study, outcome: Outcome, assignment: Assignment, params: MetaParams) -> Fits:
-    return _each([study.task(study.xw, outcome.values, 1.0, outcome.kind, study.problem.arm)], params)
+    return _each(
+        [study.task(study.xw, outcome.values, 1.0, outcome.kind, study.problem.arm)], params
+    )
 
 
 def t_learner(study: Study, outcome: Outcome, assignment: Assignment, params: MetaParams) -> Fits:
     members = (1.0 * (study.problem.arm == k) for k in range(len(study.problem.arms)))
-    return _each((study.task(study.xw, outcome.values, rows, outcome.kind) for rows in members), params)
+    return _each(
+        (study.task(study.xw, outcome.values, rows, outcome.kind) for rows in members), params
+    )
 
 
 def x_learner(study: Study, nuisances: Nuisances, params: MetaParams) -> Learnt:

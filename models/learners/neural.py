@@ -53,4 +53,6 @@ def cfrnet(study: Study, outcome: Outcome, assignment: Assignment, params: CfrPa
 def dragonnet(study: Study, outcome: Outcome, assignment: Assignment, params: DragonParams) -> Fits:
     """The targeted term steers training, but is about the average: the heads are served bare."""
     weight = np.ones(study.problem.rows)
-    return _fit(study, outcome, params, weight, targeting=params.beta, targeted=True, unit_length=False)
+    return _fit(
+        study, outcome, params, weight, targeting=params.beta, targeted=True, unit_length=False
+    )

@@ -39,7 +39,9 @@ class Study:
         sample, sets = self.problem.sample, self.split.folds + 1
         by_set = [labels] * sets if isinstance(labels, np.ndarray) else labels
         weight = sample.weight * weight
-        return Task(design, self.split, by_set, weight, sample.unit, self.seed, self.deadline, kind, arm)
+        return Task(
+            design, self.split, by_set, weight, sample.unit, self.seed, self.deadline, kind, arm
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,7 +62,10 @@ def initial_parameters(net: Architecture, inputs: int, rng: np.random.Generator)
         "heads": layers((net.trunk[-1], *net.head, 1), net.arms),
     }
     if net.targeted:
-        parameters |= {"propensity": layers((net.trunk[-1], net.arms)), "epsilon": np.zeros(net.arms)}
+        parameters |= {
+            "propensity": layers((net.trunk[-1], net.arms)),
+            "epsilon": np.zeros(net.arms),
+        }
     narrowed: Parameters = jax.tree.map(lambda array: array.astype(np.float32), parameters)
     return narrowed
 
@@ -101,7 +104,9 @@ def loss(
         share = (jnp.exp(log_share) + 0.01) / (1 + 0.01 * net.arms)
         mean = jax.nn.sigmoid(own) if net.binary else own
         nudged = mean + (received @ parameters["epsilon"]) / share
-        total += jnp.mean(batch.weight * (penalties.targeting * (batch.y - nudged) ** 2 - log_share))
+        total += jnp.mean(
+            batch.weight * (penalties.targeting * (batch.y - nudged) ** 2 - log_share)
+        )
     squares = sum(jnp.sum(weights**2) for weights, _ in parameters["trunk"] + parameters["heads"])
     return total + penalties.weight_decay * squares / 2
 

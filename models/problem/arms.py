@@ -126,7 +126,7 @@ def _refuse_if_contradicted(shares: Floats, arms: Sequence[str], arm: Ints, samp
         for contrast in (1.0, np.sign(share - np.median(share))):
             gap = sample.estimate(surprise * contrast)
             # An arm that is rare in these rows can have a tiny sample variance by chance.
-            chance = np.sqrt(sample.weight**2 @ (share * (1 - share))) / sample.total
+            chance = float(np.sqrt(sample.weight**2 @ (share * (1 - share)))) / sample.total
             if abs(gap.value) > max(6 * max(gap.error, chance), 0.1 * sample.mean(share)):
                 raise InputError(
                     "probabilities_contradicted",

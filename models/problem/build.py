@@ -27,7 +27,8 @@ def needed_columns(roles: Roles, available: Collection[str]) -> list[str]:
             close = difflib.get_close_matches(column, available, 1)
             hint = f"Did you mean {shown(close[0])}?" if close else f"It has {listed(available)}."
             raise InputError(
-                "unknown_column", f"`{role}` names {shown(column)}, which the data set lacks. {hint}"
+                "unknown_column",
+                f"`{role}` names {shown(column)}, which the data set lacks. {hint}",
             )
         earlier = role_of.get(column)
         if earlier and not (earlier in ("features", "confounders") and role in _MAY_BE_INPUTS):

@@ -62,7 +62,7 @@ def check_inputs(problem: Problem) -> list[Notice]:
                 break
         for outcome in problem.outcomes:
             events = outcome.values != 0
-            common = _FEW_EVENTS <= events.sum() and not events[:5000].all()
+            common = events.sum() >= _FEW_EVENTS and not events[:5000].all()
             if common and events.mean() < 0.9 and _separation(column, events * 1.0) > 0.95:
                 detail = f"Column {name} all but gives away the outcome {shown(outcome.name)}"
                 notices.append(_suspect(detail))

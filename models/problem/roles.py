@@ -21,18 +21,7 @@ class Rival(Strict):
     outcome: str | None = Field(None, description="Default: the first outcome.")
 
 
-class Roles(Strict):
-    treatment: str = Field(description="The column of assigned arms (not of exposure).")
-    control: str | bool | int | float | None = Field(
-        None, description="The control's label. Optional only for 0/1 or false/true."
-    )
-    outcomes: Names = Field(max_length=MAX_OUTCOMES, description="The first is the default.")
-    features: Names = Field(
-        max_length=MAX_FEATURES, description="What effects may depend on; known before treatment."
-    )
-    confounders: list[str] = Field(
-        [], max_length=MAX_FEATURES, description="Adjusted for in training, not needed to serve."
-    )
+class AssignmentRoles(Strict):
     randomized: bool = Field(False, description="Every row had the same chance of each arm.")
     p_treated: str | dict[str, str] | None = Field(
         None, description="A column of P(treated), or one column for each arm."
@@ -50,6 +39,20 @@ class Roles(Strict):
         if sum(given) > 1:
             raise ValueError("give at most one of randomized, p_treated and p_received")
         return self
+
+
+class Roles(AssignmentRoles):
+    treatment: str = Field(description="The column of assigned arms (not of exposure).")
+    control: str | bool | int | float | None = Field(
+        None, description="The control's label. Optional only for 0/1 or false/true."
+    )
+    outcomes: Names = Field(max_length=MAX_OUTCOMES, description="The first is the default.")
+    features: Names = Field(
+        max_length=MAX_FEATURES, description="What effects may depend on; known before treatment."
+    )
+    confounders: list[str] = Field(
+        [], max_length=MAX_FEATURES, description="Adjusted for in training, not needed to serve."
+    )
 
     def columns(self) -> list[tuple[str, str]]:
         """Each column that is named, with the field that names it."""

@@ -5,13 +5,17 @@ import numpy as np
 from models.problem.problem import OutcomeKind
 from models.regression.boosting import Boosting, fit_boosted
 from models.regression.glm import fit_linear
-from models.regression.spline import fit_spline
 from models.regression.names import BaseName, LinkName
+from models.regression.spline import fit_spline
 from models.regression.task import Task
 from models.scorers.algebra import columns, link, side_by_side
 from models.scorers.nodes import Curve, Scorer
 
-_NATURAL_LINK: dict[OutcomeKind, LinkName] = {"binary": "logit", "amount": "log", "real": "identity"}
+_NATURAL_LINK: dict[OutcomeKind, LinkName] = {
+    "binary": "logit",
+    "amount": "log",
+    "real": "identity",
+}
 
 
 def fit_base(task: Task, base: BaseName, boosting: Boosting | None = None) -> list[Scorer]:

@@ -73,7 +73,9 @@ class _Booster:
         self.scale = float(np.std(task.labels[0][task.training_rows(0)])) or 1.0
         self.start = start or [self._flat_start(k) for k in sets]
         self.training = [self._subset(k, task.training_rows(k)) for k in sets]
-        self.validation = [self._subset(k, task.validation_rows(k)) for k in range(task.split.folds)]
+        self.validation = [
+            self._subset(k, task.validation_rows(k)) for k in range(task.split.folds)
+        ]
 
     def _flat_start(self, k: int) -> Scorer:
         rows = self.task.training_rows(k)
@@ -97,7 +99,7 @@ class _Booster:
         return data, self.weight[rows] * (y - self._mean(eta))
 
     def _mean(self, eta: Floats) -> Floats:
-        return {"identity": np.asarray, "logit": expit, "log": np.exp}[self.link](eta)
+        return eta if self.link == "identity" else np.asarray({"logit": expit, "log": np.exp}[self.link](eta))
 
     def params(self, settings: Boosting, leaves: int) -> dict[str, Any]:
         rows = len(self.task.training_rows(0))
@@ -114,7 +116,9 @@ class _Booster:
 
     def cross_validate(self, params: dict[str, Any], max_trees: int) -> _Trial:
         """Grow the folds in step, so that they stop together at their least total error."""
-        boosters = [lightgbm.Booster(params, data) for data, _ in self.training[: len(self.validation)]]
+        boosters = [
+            lightgbm.Booster(params, data) for data, _ in self.training[: len(self.validation)]
+        ]
         for booster, (data, _) in zip(boosters, self.validation, strict=True):
             booster.add_valid(data, "held out")
 

@@ -3,6 +3,7 @@
 They depend on no outcome, so sharing them between folds leaks nothing.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,9 +115,11 @@ class Design:
         knots = np.unique(np.clip(knots, self.linear.low[column], self.linear.high[column]))
         if len(knots) < 3:
             return None
-        spans = zip(knots[:-1], knots[1:], strict=True)
+        spans = itertools.pairwise(knots)
         center = self.linear.center[column]
-        ramps = basis([(j, Column.RAMP, a, b, min(max(center, a), b), 1 / (b - a)) for a, b in spans])
+        ramps = basis(
+            [(j, Column.RAMP, a, b, min(max(center, a), b), 1 / (b - a)) for a, b in spans]
+        )
         values, straight = predict(ramps, sample), self.matrix[self.sample, column].astype(float)
         means = values.mean(axis=0)
         slopes = straight @ (values - means) / (straight @ straight)

@@ -1,5 +1,6 @@
 """Penalised linear and generalised linear models, fitted by Newton steps on Gram matrices."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy.special import expit, logit
 from models.arrays import Floats, Ints
 from models.inference import Sample
 from models.regression.design import Columns
-from models.regression.shrinkage import AdaptivePrior
 from models.regression.names import LinkName
+from models.regression.shrinkage import AdaptivePrior
 from models.regression.task import Task
 from models.scorers.algebra import combine
 from models.scorers.nodes import Scorer
@@ -45,7 +46,7 @@ class Regression:
         self.rows = rows[np.argsort(task.arm_of(rows), kind="stable")]
         self.arm = task.arm_of(self.rows)
         ends = np.searchsorted(self.arm, np.arange(task.arms + 1))
-        self.blocks = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        self.blocks = [slice(a, b) for a, b in itertools.pairwise(ends)]
         self.link = link
         self.sample = Sample(task.weight[self.rows], task.unit[self.rows])
         y = task.labels[k][self.rows]
@@ -97,7 +98,9 @@ class Regression:
             if step > 1 and curvature @ shift**2 / dispersion < 0.05 * used:
                 break
         coefficients = (coding @ theta).T
-        parts = np.split(self.scale * coefficients, np.cumsum([1, *(t.scorer.width for t in terms)]))
+        parts = np.split(
+            self.scale * coefficients, np.cumsum([1, *(t.scorer.width for t in terms)])
+        )
         scorer = combine(
             zip((term.scorer for term in terms), parts[1:], strict=False), parts[0][0] + self.center
         )
@@ -128,7 +131,9 @@ class Regression:
         mean = np.exp(np.clip(eta, -20, 20))
         residual = self.y - mean
         # Noise may grow with the mean, as for spend, or not; take whichever is likelier.
-        growing = self.sample.mean(np.log(mean)) + np.log(self.sample.mean(residual**2 / mean) + 1e-300)
+        growing = self.sample.mean(np.log(mean)) + np.log(
+            self.sample.mean(residual**2 / mean) + 1e-300
+        )
         if settled and np.log(self.sample.mean(residual**2) + 1e-300) < growing:
             return weight * residual * mean, weight * mean**2
         return weight * residual, weight * mean

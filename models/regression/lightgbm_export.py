@@ -45,7 +45,9 @@ class Boosted:
             raise NotImplementedError("Only plain single-output boosting can be exported.")
         self.leaves = _field(text, "num_leaves", np.int64)
         self.feature = _field(text, "split_feature", np.int64)
-        self.children = np.column_stack([_field(text, f"{s}_child", int) for s in ("left", "right")])
+        self.children = np.column_stack(
+            [_field(text, f"{s}_child", int) for s in ("left", "right")]
+        )
         self.values = _field(text, "leaf_value", np.float64)
         self.sets = _category_sets(text)
         self.by_set = (decision & _CATEGORICAL) > 0
@@ -78,13 +80,14 @@ class Boosted:
         tree = np.repeat(np.arange(len(leaves)), leaves - 1)
         root, first_leaf, first_split = (_starts(n) for n in (2 * leaves - 1, leaves, leaves - 1))
         # A tree's j-th split has its children in slots 2j + 1 and 2j + 2.
-        left_slot = root[tree] + 2 * (np.arange(len(tree)) - first_split[tree]) + 1
-        slots, children = left_slot[:, None] + [0, 1], self.children[splits]
+        left_slot: Array = root[tree] + 2 * (np.arange(len(tree)) - first_split[tree]) + 1
+        slots: Array = left_slot[:, None] + [0, 1]
+        children = self.children[splits]
         nodes = int(np.sum(2 * leaves - 1))
         child = np.zeros(nodes, np.int32)
         child[root] = first_leaf
         child[slots] = first_leaf[tree, None] + ~children
-        slot = root[tree]
+        slot: Array = root[tree]
         slot[(first_split[tree, None] + children)[children >= 0]] = slots[children >= 0]
         child[slot] = left_slot
 

@@ -42,7 +42,9 @@ def _best(p_values: Floats, threshold: float, most: int) -> Ints:
     return order[p_values[order] < threshold]
 
 
-def _curves(task: Task, regression: Regression, solution: Solution, terms: list[Term]) -> list[Term]:
+def _curves(
+    task: Task, regression: Regression, solution: Solution, terms: list[Term]
+) -> list[Term]:
     design, screen = task.design, _Screen(task, regression, solution)
     ends = np.cumsum([curve.width for curve in design.curves], dtype=int)
     present = {term.scorer for term in terms}
@@ -67,7 +69,9 @@ def _products(
     sample, feature = design.matrix[design.sample], design.linear.feature
     strength = np.abs(solution.coefficients[1 : 1 + len(feature)]).max(axis=1)
     leading = np.argsort(-strength, kind="stable")[:_LEADING_COLUMNS]
-    p_values = np.stack([screen.p_values(screen.statistics(sample, sample[:, [a]])) for a in leading])
+    p_values = np.stack(
+        [screen.p_values(screen.statistics(sample, sample[:, [a]])) for a in leading]
+    )
     p_values[feature[leading, None] == feature] = 1
     for rank, column in enumerate(leading):
         p_values[rank + 1 :, column] = 1

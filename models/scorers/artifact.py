@@ -67,5 +67,7 @@ def load_scorers(artifact: bytes) -> dict[str, Scorer]:
     for entry in header["nodes"]:
         fields = {field: arrays[name] for field, name in entry.get("arrays", {}).items()}
         inputs = tuple(nodes[at] for at in entry["inputs"])
-        nodes.append(_NODE_TYPES[entry["type"]](**fields, **entry.get("settings", {}), inputs=inputs))
+        nodes.append(
+            _NODE_TYPES[entry["type"]](**fields, **entry.get("settings", {}), inputs=inputs)
+        )
     return {name: nodes[at] for name, at in header["scorers"].items()}

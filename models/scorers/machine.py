@@ -248,5 +248,7 @@ def subtree_summaries(feature: Array, child: Array, category_set: Array) -> tupl
         if feature[node] >= 0:
             left = child[node]
             height[node] = 1 + max(height[left], height[left + 1])
-            categorical[node] = (category_set[node] >= 0) | categorical[left] | categorical[left + 1]
+            categorical[node] = (
+                (category_set[node] >= 0) | categorical[left] | categorical[left + 1]
+            )
     return height, categorical

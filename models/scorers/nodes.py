@@ -169,7 +169,9 @@ class Kernel(Scorer):
 
     def __post_init__(self) -> None:
         _require(len(self.inputs) == 1 and self.centers.ndim == 2, "bad kernel")
-        _require(self.scale.shape == (self.inputs[0].width,) == self.centers.shape[:1], "bad kernel")
+        _require(
+            self.scale.shape == (self.inputs[0].width,) == self.centers.shape[:1], "bad kernel"
+        )
 
     @property
     def width(self) -> int:

@@ -152,9 +152,17 @@ class Program:
     def __call__(self, x: Floats) -> Floats:
         if x.shape[1] < self.features:
             raise ScorerError(f"Rows have {x.shape[1]} features; {self.features} are needed.")
-        # One memory layout, so that no request pays for compiling another.
-        return machine.run(np.ascontiguousarray(x[:, : self.features], np.float64), *self._arrays)
+        # One type of array, so that no request pays for compiling for another.
+        if x.shape[1] > self.features or x.dtype != np.float64 or not x.flags.carray:
+            x = np.array(x[:, : self.features], np.float64, order="C")
+        return machine.run(x, *self._arrays)
 
 
 def predict(scorer: Scorer, x: Floats) -> Floats:
     return Program(scorer, x.shape[1])(x)
+
+
+def warm_up() -> None:
+    """Compile the kernels, or load them from the disk cache."""
+    predict(Linear(np.empty((0, 1)), np.zeros(1)), np.zeros((1, 1)))
+    machine.subtree_summaries(*np.full((3, 1), -1))

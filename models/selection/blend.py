@@ -40,7 +40,7 @@ def blend_weights(
     for _ in range(3):
         if operations(chosen) <= CHEAP_ENOUGH or len(allowed) == 1:
             break
-        allowed.remove(max(np.flatnonzero(chosen), key=lambda at: operations(alone[at])))
+        allowed.remove(max(np.flatnonzero(chosen).tolist(), key=lambda at: operations(alone[at])))
         cheaper = best_of(allowed)
         loss = criterion.excess(blended(cheaper), blended(best))
         if loss.value > loss.error:

@@ -49,7 +49,7 @@ class Attempts:
         span: tuple[float, float],
     ) -> dict[Outcome, list[tuple[Candidate, Result]]]:
         """Each outcome's last job runs even past the deadline, so that there is always a model."""
-        last = {outcome: candidate for outcome, candidate in jobs}
+        last = dict(jobs)
         done: list[None] = []
 
         def attempt(job: tuple[Outcome, Candidate]) -> Result | Notice:
@@ -75,5 +75,7 @@ class Attempts:
             else:
                 results[outcome].append((candidate, result))
         if not all(results.values()):
-            raise RuntimeError(" ".join(["No model could be fitted.", *(n.detail for n in self.notices)]))
+            raise RuntimeError(
+                " ".join(["No model could be fitted.", *(n.detail for n in self.notices)])
+            )
         return results

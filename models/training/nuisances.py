@@ -51,10 +51,14 @@ def _stack(
     problem, split, rows = study.problem, study.split, study.split.development
     y, arm, share = outcome.values[rows], problem.arm[rows], assignment.received[rows]
     # An error in a row's own arm adds (1 − e)/e² times its square to the variance of its score.
-    weight = problem.sample.weight[rows] * np.minimum((1 - share) / share**2, 100 / problem.arm_shares[arm])
+    weight = problem.sample.weight[rows] * np.minimum(
+        (1 - share) / share**2, 100 / problem.arm_shares[arm]
+    )
     own = [predictions[np.arange(len(y)), arm] for _, (_, predictions) in fitted]
     members = [arm == k for k in range(len(problem.arms))]
-    weights = np.column_stack([q_aggregate([p[m] for p in own], y[m], weight[m], _NU) for m in members])
+    weights = np.column_stack(
+        [q_aggregate([p[m] for p in own], y[m], weight[m], _NU) for m in members]
+    )
     models = [
         OutcomeModel(candidate, *result, float(np.mean(weight * (y - p) ** 2)), shares)
         for (candidate, result), p, shares in zip(fitted, own, weights, strict=True)

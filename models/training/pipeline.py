@@ -54,7 +54,9 @@ class OutcomeResult:
     @property
     def held_out(self) -> Floats:
         """What the served blend predicted before it was refitted on every row."""
-        return np.asarray(sum(w * c.held_out for w, c in zip(self.weights, self.contenders, strict=True)))
+        return np.asarray(
+            sum(w * c.held_out for w, c in zip(self.weights, self.contenders, strict=True))
+        )
 
 
 @dataclass(frozen=True)

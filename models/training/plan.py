@@ -18,8 +18,8 @@ Selection = Literal["cfcv", "r_loss", "plug_in"]
 
 
 class Plan(Strict):
-    learners: Annotated[list[str | LearnerChoice], Field(min_length=1, max_length=40)] | None = Field(
-        None, description="Default: chosen to suit the data."
+    learners: Annotated[list[str | LearnerChoice], Field(min_length=1, max_length=40)] | None = (
+        Field(None, description="Default: chosen to suit the data.")
     )
     selection: Selection = "cfcv"
     ensemble: bool = Field(True, description="Blend the candidates, or serve the best alone.")

@@ -81,7 +81,10 @@ def _estimate(study: Study) -> tuple[Floats, float]:
     problem, split = study.problem, study.split
     treated = range(1, len(problem.arms))
     in_pair = {k: (problem.arm == 0) | (problem.arm == k) for k in treated}
-    tasks = {k: study.task(study.xw, 1.0 * (problem.arm == k), 1.0 * in_pair[k], "binary") for k in treated}
+    tasks = {
+        k: study.task(study.xw, 1.0 * (problem.arm == k), 1.0 * in_pair[k], "binary")
+        for k in treated
+    }
     bases: tuple[BaseName, ...] = ("boosted", "spline")
     jobs = [(k, base) for k in treated for base in bases]
     # Only held-out predictions are used, so nothing is fitted on every row.
@@ -91,7 +94,10 @@ def _estimate(study: Study) -> tuple[Floats, float]:
     for k in treated:
         share = problem.arm_shares[k] / problem.arm_shares[[0, k]].sum()
         models = [fits for (arm, _), fits in zip(jobs, fitted, strict=True) if arm == k]
-        held_out = [np.full(problem.rows, share), *(split.held_out(m, problem.xw)[:, 0] for m in models)]
+        held_out = [
+            np.full(problem.rows, share),
+            *(split.held_out(m, problem.xw)[:, 0] for m in models),
+        ]
         labels, weight = tasks[k].labels[0], tasks[k].weight
         chance = q_aggregate(held_out, labels, weight * split.development, 0.0) @ held_out
         odds.append(np.clip(chance, 1e-6, 1 - 1e-6) / np.clip(1 - chance, 1e-6, 1))

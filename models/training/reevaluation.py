@@ -37,7 +37,9 @@ def reevaluate(
 ) -> dict[str, Any]:
     """`scorers` and `weights` go by outcome and name. The problem's arms are among the card's."""
     attempts = Attempts(progress)
-    pools = {outcome: outcome_models(problem, outcome, thorough=False) for outcome in problem.outcomes}
+    pools = {
+        outcome: outcome_models(problem, outcome, thorough=False) for outcome in problem.outcomes
+    }
     with threadpool_limits(1):
         study = start_study(problem, plan.seed, Deadline(time.time() + 0.7 * plan.time_limit), run)
         propensities = find_propensities(study)
@@ -53,9 +55,12 @@ def reevaluate(
     for outcome, stored in zip(problem.outcomes, card.outcomes, strict=True):
         nuisances, name = stacks[outcome][0], outcome.name
         entries = [
-            Entry(c.id, c.learner, predicted[name, c.id], weights[name, c.id]) for c in stored.candidates
+            Entry(c.id, c.learner, predicted[name, c.id], weights[name, c.id])
+            for c in stored.candidates
         ]
         ranking = criterion(plan.selection, nuisances, every_row)
         model, selected = scorers[name, SELECTED], predicted[name, SELECTED]
         judged.append(Judged(nuisances, model, selected, entries, ranking, every_row, every_row))
-    return build_report(study, propensities, judged, [*notices, *propensities.notices, *attempts.notices])
+    return build_report(
+        study, propensities, judged, [*notices, *propensities.notices, *attempts.notices]
+    )

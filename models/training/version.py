@@ -59,7 +59,8 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
     report["split"] = {"folds": split.folds} | dict(
         zip(("report", "select", "fit"), np.bincount(split.role).tolist(), strict=True)
     )
-    cards, artifacts, held = [], {}, {}
+    cards, held = [], {}
+    artifacts: dict[tuple[str, str], bytes] = {}
     for result in training.outcomes:
         outcome = result.nuisances.outcome
         report["evaluation"][outcome.name]["outcome_models"] = [
@@ -74,7 +75,9 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
         lines = (line for line in report["leaderboard"] if line["outcome"] == outcome.name)
         ranked = [by_id[line["id"]] for line in lines if line["id"] in by_id]
         stored = tuple(
-            StoredCandidate(c.candidate.id, c.candidate.learner, c.learnt.standard_errors is not None)
+            StoredCandidate(
+                c.candidate.id, c.candidate.learner, c.learnt.standard_errors is not None
+            )
             for c in ranked
         )
         cards.append(OutcomeCard(outcome.name, outcome.kind == "binary", outcome.bounds, stored))
@@ -103,7 +106,9 @@ def _entry(problem: Problem, contender: Contender, weight: float) -> Entry:
 def _scorers(result: OutcomeResult) -> dict[str, dict[str, Scorer]]:
     scorers = {SELECTED: {PREDICTIONS: result.served}, BASELINE: {PREDICTIONS: result.baseline}}
     for contender, weight in zip(result.contenders, result.weights, strict=True):
-        mine = scorers[contender.candidate.id] = {PREDICTIONS: result.bounded(contender.learnt.effects[-1])}
+        mine = scorers[contender.candidate.id] = {
+            PREDICTIONS: result.bounded(contender.learnt.effects[-1])
+        }
         if contender.learnt.standard_errors is not None:
             mine[STANDARD_ERRORS] = contender.learnt.standard_errors
         if weight == 1:
@@ -114,6 +119,10 @@ def _scorers(result: OutcomeResult) -> dict[str, dict[str, Scorer]]:
 def _held_outcome(problem: Problem, result: OutcomeResult) -> HeldOutcome:
     nuisances = result.nuisances
     effects = {contender.candidate.id: contender.held_out for contender in result.contenders}
-    effects |= {f"rival.{r.name}": r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name}
+    effects |= {
+        f"rival.{r.name}": r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name
+    }
     narrowed = {name: values.astype(np.float32) for name, values in effects.items()}
-    return HeldOutcome(nuisances.arm_scores, result.held_out_baseline, {SELECTED: result.held_out} | narrowed)
+    return HeldOutcome(
+        nuisances.arm_scores, result.held_out_baseline, {SELECTED: result.held_out} | narrowed
+    )

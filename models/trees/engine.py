@@ -38,7 +38,9 @@ def accumulate(codes: Array, rows: Ints, stats: Floats, histogram: Floats) -> No
 def _value(sums: Floats, targets: int, criterion: int) -> float:
     total = -np.inf if criterion == BEST else 0.0
     for j in range(TARGETS, TARGETS + targets):
-        total = max(total, sums[j]) if criterion == BEST else total + sums[j] * sums[j] / sums[WEIGHT]
+        total = (
+            max(total, sums[j]) if criterion == BEST else total + sums[j] * sums[j] / sums[WEIGHT]
+        )
     return total
 
 
@@ -118,7 +120,7 @@ def _relabel(residuals: Floats, rows: Ints, stats: Floats) -> None:
 
 
 @inlined
-def _goes_left(sets: Array, node: int, code: int) -> bool:
+def _goes_left(sets: Array, node: int | np.uint64, code: int) -> bool:
     return bool((sets[node, index(code) >> index(6)] >> (index(code) & index(63))) & index(1))
 
 

@@ -1,0 +1,67 @@
+"""What can be said of a campaign without training on it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from models.errors import Notice
+from models.evaluation.balance import balance
+from models.problem.problem import Outcome, Problem
+from models.regression.design import Design
+
+# The standard errors that an effect must span for a 5% test to find it 80% of the time.
+_DETECTABLE = float(ndtri(0.975) + ndtri(0.8))
+_ASSIGNMENT = (
+    "The treatment must be the arm that each user was assigned to, not whether they saw or used "
+    "it: users who see an ad differ from those who do not, and no check can always tell."
+)
+
+
+def dry_run(problem: Problem, notices: Sequence[Notice]) -> dict[str, Any]:
+    sample = problem.sample
+    received = problem.assignment.received if problem.assignment else None
+    repeats = np.bincount(sample.unit)
+    arms_of_unit = np.bincount(
+        np.unique(sample.unit * len(problem.arms) + problem.arm) // len(problem.arms)
+    )
+    return {
+        "rows": problem.rows,
+        "units": sample.units,
+        "repeated_units": int(np.sum(repeats > 1)),
+        "units_in_several_arms": int(np.sum(arms_of_unit > 1)),
+        "control": problem.arms[0],
+        "arms": {arm: _arm(problem, k) for k, arm in enumerate(problem.arms)},
+        "smallest_detectable_effect": {o.name: _detectable(problem, o) for o in problem.outcomes},
+        "balance": balance(
+            problem, Design(problem.xw, problem.features + problem.confounders), received
+        ),
+        "warnings": [asdict(notice) for notice in notices],
+        "note": _ASSIGNMENT,
+    }
+
+
+def _arm(problem: Problem, k: int) -> dict[str, Any]:
+    rows = problem.arm == k
+    return {
+        "rows": int(rows.sum()),
+        "events": {o.name: int(np.count_nonzero(o.values[rows])) for o in problem.outcomes},
+        "means": {o.name: problem.sample[rows].mean(o.values[rows]) for o in problem.outcomes},
+    }
+
+
+def _detectable(problem: Problem, outcome: Outcome) -> dict[str, float]:
+    """From a weighted difference of means. Features that predict the outcome make it smaller."""
+    received = (
+        problem.assignment.received if problem.assignment else problem.arm_shares[problem.arm]
+    )
+    influences = [
+        problem.sample.reweighted(outcome.values, (problem.arm == k) / received)[1]
+        for k in range(len(problem.arms))
+    ]
+    return {
+        arm: _DETECTABLE * problem.sample.with_influence(0, influence - influences[0]).error
+        for arm, influence in zip(problem.arms[1:], influences[1:], strict=True)
+    }

@@ -1,0 +1,85 @@
+"""Assembles the server."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from starlette.types import ASGIApp
+
+from service.auth import routes as auth
+from service.auth.keyring import Keyring
+from service.datasets import routes as datasets
+from service.http import health
+from service.http.conventions import refuse_unknown_query
+from service.http.description import describe_api
+from service.http.freshness import all_of, keep_fresh
+from service.http.gate import Gate
+from service.http.problems import answer_with_problems
+from service.installation import open_installation
+from service.jobs import routes as jobs
+from service.logs import configure_logs
+from service.registry import reports
+from service.registry.routes import registry_router
+from service.serving import routes as serving
+from service.serving.catalog import Catalog
+from service.serving.desk import QUESTIONS, Desk
+from service.settings import Settings
+from service.training import routes as training
+from service.users import routes as users
+from service.users.cache import UserCache
+
+_ROUTERS = (
+    serving.router,
+    datasets.router,
+    training.router,
+    jobs.router,
+    registry_router("model", "/models"),
+    reports.router,
+    users.router,
+    auth.router,
+    health.router,
+)
+
+
+def create_app() -> ASGIApp:
+    """The database must be up to date already: several workers may call this at once."""
+    settings = Settings()
+    configure_logs(settings.log_level)
+    installation = open_installation(settings)
+    keyring, desk = Keyring(installation), Desk(Catalog(installation), UserCache(installation))
+    refresh = all_of([keyring.refresh, desk.users.refresh, desk.catalog.refresh])
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await desk.catalog.start()
+        await refresh()
+        # The libraries' objects never die; walking them in each full collection stalls requests.
+        gc.freeze()
+        watcher = asyncio.create_task(keep_fresh(refresh))
+        yield
+        watcher.cancel()
+
+    app = FastAPI(
+        title="tauserve",
+        version=version("tauserve"),
+        summary="Learns what a treatment does to each user, and says whom to treat.",
+        lifespan=lifespan,
+        dependencies=[Depends(refuse_unknown_query)],
+        # The stock pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.installation, app.state.desk = installation, desk
+    for router in _ROUTERS:
+        app.include_router(router)
+    answer_with_problems(app)
+    describe_api(app)
+    body_limits = dict.fromkeys(QUESTIONS, serving.MAX_TABLE_BYTES) | {
+        "/datasets": int(settings.max_upload)
+    }
+    return Gate(app, keyring, dict.fromkeys(QUESTIONS, desk.from_query), body_limits, refresh)

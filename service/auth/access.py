@@ -1,0 +1,27 @@
+"""What each role may do. Whatever is not listed is for admins alone."""
+
+import re
+
+from service.auth.keys import Role
+from service.errors import Problem
+
+PUBLIC_PATHS = frozenset({"/health/live", "/health/ready", "/openapi.json", "/docs"})
+
+_ASKING = "(GET|POST) /(effect|decide)"
+_ALLOWED = {
+    "serving": re.compile(_ASKING),
+    "viewer": re.compile(f"{_ASKING}|GET /(?!keys).*|POST /jobs/check", re.DOTALL),
+    # The jobs route shows this role only its imports.
+    "features": re.compile(
+        "(PUT|PATCH|DELETE) /users/.+|POST /users/import|GET /jobs/[^/]+", re.DOTALL
+    ),
+}
+
+
+def authorise(role: Role, method: str, path: str) -> None:
+    if role != "admin" and not _ALLOWED[role].fullmatch(f"{method} {path}"):
+        raise forbidden(role)
+
+
+def forbidden(role: Role) -> Problem:
+    return Problem(403, "forbidden", f"A key with the role {role!r} may not do this. Use another.")

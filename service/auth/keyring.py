@@ -1,0 +1,60 @@
+"""The valid keys, held in memory so that a decision asks no database."""
+
+import asyncio
+import time
+
+from sqlalchemy import select
+
+from service.auth.keys import Caller, admin_key, digest
+from service.database.tables import keys
+from service.errors import Problem
+from service.installation import Installation
+
+# An unknown key may be one that another process has just made, but must not cost a query each time.
+_RECHECK_SECONDS = 0.02
+_MAX_KNOWN = 10_000
+
+
+class Keyring:
+    def __init__(self, installation: Installation) -> None:
+        self._database = installation.database
+        self._admin = {
+            digest(admin_key(installation.settings)[0].encode()): Caller("admin", "admin")
+        }
+        self._by_digest = self._admin
+        self._read_at = 0.0
+        self._reading = asyncio.Lock()
+        # By whole `Authorization` header, which spares hashing it again.
+        self.known: dict[bytes, Caller] = {}
+
+    async def refresh(self) -> None:
+        async with self._reading:
+            await self._reload()
+
+    async def _reload(self) -> None:
+        def read() -> dict[str, Caller]:
+            with self._database.read() as connection:
+                return {
+                    row.digest: Caller(row.name, row.role)
+                    for row in connection.execute(select(keys))
+                }
+
+        self._read_at = time.monotonic()
+        current = await asyncio.to_thread(read) | self._admin
+        if current != self._by_digest or len(self.known) > _MAX_KNOWN:
+            self._by_digest, self.known = current, {}
+
+    async def identify(self, header: bytes) -> Caller:
+        scheme, _, key = header.partition(b" ")
+        if scheme.lower() != b"bearer" or not key.strip():
+            raise Problem(401, "key_required", "Send a key, as `Authorization: Bearer KEY`.")
+        wanted, asked_at = digest(key.strip()), time.monotonic()
+        if wanted not in self._by_digest:
+            async with self._reading:
+                if self._read_at < asked_at:
+                    await asyncio.sleep(self._read_at + _RECHECK_SECONDS - time.monotonic())
+                    await self._reload()
+        if (caller := self._by_digest.get(wanted)) is None:
+            raise Problem(401, "bad_key", "The key is unknown or revoked. An admin can make one.")
+        self.known[header] = caller
+        return caller

@@ -1,0 +1,53 @@
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field
+
+from models.problem.roles import Strict
+from service.auth import keys
+from service.database.statements import page
+from service.http.conventions import Installed, Page, Paging
+from service.http.freshness import changes_serving
+
+router = APIRouter(tags=["keys"])
+
+
+class KeyRequest(Strict):
+    name: str = Field(pattern=r"^[^\x00]{1,200}$", examples=["ad backend"])
+    role: keys.Role
+
+
+class Key(BaseModel):
+    id: str
+    name: str
+    role: keys.Role
+
+
+class NewKey(Key):
+    key: str = Field(description="Shown only now; the server keeps its hash.")
+
+
+class ListedKey(Key):
+    created_at: datetime
+
+
+@router.post("/keys", status_code=201, response_model=NewKey)
+def create_key(request: KeyRequest, installation: Installed) -> Any:
+    """Make a key."""
+    with installation.database.write() as connection:
+        return keys.create_key(connection, request.name, request.role)
+
+
+@router.get("/keys", response_model=Page[ListedKey])
+def list_keys(paging: Paging, installation: Installed) -> Any:
+    """The keys made here. The admin key from the settings is not among them."""
+    with installation.database.read() as connection:
+        return page(connection, keys.LISTING, paging.limit, paging.offset)
+
+
+@router.delete("/keys/{key_id}", status_code=204, dependencies=[Depends(changes_serving)])
+def revoke_key(key_id: str, installation: Installed) -> None:
+    """Revoke a key. Every server refuses it within 2 seconds."""
+    with installation.database.write() as connection:
+        keys.revoke_key(connection, key_id)

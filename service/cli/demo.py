@@ -1,0 +1,146 @@
+"""A first look: a simulated campaign goes through the real API."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+import numpy as np
+import polars as pl
+import uvicorn
+from rich.console import Console
+from rich.table import Table
+
+from models.errors import InputError
+from service.auth.keys import admin_key, admin_key_file
+from service.cli.processes import exit_on_sigterm, listen, prepare, server_config
+from service.jobs.supervisor import supervising
+
+MODEL, PRICE, COST = "demo", 1000, 100
+_USERS = {
+    "New, on the free plan": {"age": 28, "plan": "free", "visits": 2},
+    "Older, on the free plan": {"age": 67, "plan": "free", "visits": 2},
+    "Loyal, buys anyway": {"age": 41, "plan": "pro", "visits": 14},
+}
+
+
+def true_chances(age: Any, plan: Any, visits: Any) -> tuple[Any, Any]:
+    """The chance of a purchase without the ad, and with it."""
+    loyal = (plan == "pro") & (visits >= 8)
+    without = np.where(loyal, 0.9, 0.2)
+    return without, without + np.where(plan == "free", np.interp(age, [40, 60], [0.2, 0.03]), 0.0)
+
+
+def simulate_campaign(rows: int = 30_000) -> pl.DataFrame:
+    rng = np.random.default_rng(0)
+    age, plan = (
+        rng.integers(18, 76, rows),
+        rng.choice(["free", "basic", "pro"], rows, p=[0.5, 0.25, 0.25]),
+    )
+    visits, shown = rng.poisson(np.where(plan == "pro", 11, 3)), rng.random(rows) < 0.5
+    without, with_ad = true_chances(age, plan, visits)
+    bought = rng.random(rows) < np.where(shown, with_ad, without)
+    group = np.where(shown, "ad", "holdout")
+    return pl.DataFrame(
+        {"age": age, "plan": plan, "visits": visits, "group": group, "purchase": 1 * bought}
+    )
+
+
+@contextmanager
+def _serving(port: int) -> Iterator[tuple[str, threading.Thread]]:
+    listener = listen("127.0.0.1", port)
+    server = uvicorn.Server(server_config())
+    thread = threading.Thread(target=server.run, args=([listener],))
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise InputError("not_started", "The server did not start; see the log above.")
+            time.sleep(0.05)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}", thread
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def _train(api: httpx.Client, console: Console) -> dict[str, Any]:
+    campaign = simulate_campaign()
+    uploaded = api.post("/datasets", params={"filename": "demo.csv"}, content=campaign.write_csv())
+    console.print(f"Uploaded a simulated ad test of {campaign.height:,} users.")
+    spec = {
+        "model": MODEL,
+        "dataset": uploaded.raise_for_status().json()["id"],
+        "treatment": "group",
+        "control": "holdout",
+        "outcomes": ["purchase"],
+        "features": ["age", "plan", "visits"],
+        "randomized": True,
+        "promote": True,
+    }
+    job = api.post("/jobs", json=spec).raise_for_status().json()
+    with console.status("Training") as status:
+        while job["status"] in ("queued", "running"):
+            status.update(f"Training: {job['progress']:.0%}, {job['stage'] or 'getting ready'}")
+            job = api.get(f"/jobs/{job['id']}", params={"wait": 0.3}).raise_for_status().json()
+    if job["status"] != "succeeded":
+        raise InputError("demo_failed", f"The job {job['status']}: {job['error']}")
+    return dict(api.get(f"/models/{MODEL}/versions/{job['result']['version']}").json())
+
+
+def _decisions(api: httpx.Client) -> Table:
+    table = Table("User", "True effect", "Estimate", "Gain", "Show the ad?", box=None)
+    rows = [{"features": features} for features in _USERS.values()]
+    answer = api.post("/decide", json={"model": MODEL, "price": PRICE, "cost": COST, "rows": rows})
+    for (who, features), result in zip(
+        _USERS.items(), answer.raise_for_status().json()["results"], strict=True
+    ):
+        without, with_ad = true_chances(**features)
+        figures = (
+            f"{with_ad - without:+.2f}",
+            f"{result['effects']['ad']:+.2f}",
+            f"{result['gain']:+.0f}",
+        )
+        table.add_row(who, *figures, "yes" if result["treat"] else "no")
+    return table
+
+
+def run_demo(port: int, *, then_exit: bool) -> None:
+    exit_on_sigterm()
+    os.environ.setdefault("TAUSERVE_LOG_LEVEL", "warning")
+    console, installation = Console(highlight=False, markup=False), prepare()
+    settings = installation.settings
+    console.print("Starting. The first start also compiles, which takes half a minute.")
+    with supervising(installation), _serving(port) as (url, thread):
+        headers = {"Authorization": f"Bearer {admin_key(settings)[0]}"}
+        with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as api:
+            version = _train(api, console)
+            blend = (
+                f"{line['weight']:.0%} {line['id']}"
+                for line in version["leaderboard"]
+                if line["weight"]
+            )
+            console.print(
+                f"Of {len(version['leaderboard'])} candidates, CF-CV chose {', '.join(blend)}."
+            )
+            console.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
+            console.print(
+                f"If a purchase is worth {PRICE} and the ad costs {COST}:", _decisions(api)
+            )
+        key = (
+            "$TAUSERVE_ADMIN_KEY"
+            if settings.admin_key
+            else f"$(cat '{admin_key_file(settings).resolve()}')"
+        )
+        query = f"model={MODEL}&x.age=28&x.plan=free&x.visits=2&price={PRICE}&cost={COST}"
+        console.print(
+            "\nAsk for yourself" + (", once `tauserve serve` is running:" if then_exit else ":")
+        )
+        console.print(
+            f'curl -H "Authorization: Bearer {key}" "{url}/decide?{query}"', soft_wrap=True
+        )
+        if not then_exit:
+            console.print(f"\nServing on {url}, with the routes at {url}/docs. Ctrl-C stops it.")
+            thread.join()

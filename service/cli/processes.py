@@ -1,0 +1,98 @@
+"""Starts the server and the job worker."""
+
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from models.errors import InputError
+from service.auth.keys import admin_key, admin_key_file
+from service.database.upgrade import upgrade
+from service.installation import Installation, open_installation
+from service.jobs.supervisor import supervising
+from service.logs import configure_logs
+from service.settings import Settings
+
+
+def prepare() -> Installation:
+    settings = Settings()
+    configure_logs(settings.log_level)
+    installation = open_installation(settings)
+    upgrade(installation.database)
+    return installation
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bound before anything slow, so that a port in use is known at once."""
+    try:
+        # The protocol must be named, or asyncio leaves TCP_NODELAY off and each request waits 40 ms.
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, proto=socket.IPPROTO_TCP
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise InputError(
+            "cannot_listen", f"Cannot listen on {host}:{port}: {error}. Try another --port."
+        ) from None
+    return listener
+
+
+def server_config(workers: int = 1) -> uvicorn.Config:
+    return uvicorn.Config(
+        "service.app:create_app",
+        factory=True,
+        workers=workers,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        lifespan="on",
+        # Longer than a proxy's usual 60 seconds, so that it is the proxy that closes idle connections.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=10,
+        # A first start compiles the scorers.
+        timeout_worker_healthcheck=60,
+    )
+
+
+def exit_on_sigterm() -> None:
+    """By an exception, so that a running job is put back in the queue on the way out."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def run_server(host: str, port: int, workers: int, *, jobs: bool) -> None:
+    exit_on_sigterm()
+    listener, installation = listen(host, port), prepare()
+    key, is_new = admin_key(installation.settings)
+    if is_new:
+        print(
+            f"The admin key is {key}\nIt is kept in {admin_key_file(installation.settings)}",
+            flush=True,
+        )
+    print(f"Starting on http://{host}:{listener.getsockname()[1]}", flush=True)
+    with ExitStack() as stack:
+        if jobs:
+            stack.enter_context(supervising(installation))
+        config = server_config(workers)
+        if workers == 1:
+            server = uvicorn.Server(config)
+            server.run([listener])
+            sys.exit(0 if server.started else 1)
+        metrics = tempfile.TemporaryDirectory(dir=installation.settings.folder("scratch"))
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(metrics)
+        Multiprocess(config, sockets=[listener]).run()
+
+
+def run_worker() -> None:
+    exit_on_sigterm()
+    with supervising(prepare()):
+        threading.Event().wait()

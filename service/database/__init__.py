@@ -1,0 +1,1 @@
+"""The registry database: its tables, its connections and its upgrades."""

@@ -1,0 +1,25 @@
+"""The few statements that every store needs."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Select, Table, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+
+def upsert(connection: Connection, table: Table, **on_conflict: Any) -> Any:
+    """An INSERT that, where the key exists, sets `on_conflict` or else the inserted values."""
+    insert = (
+        sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    )
+    inserted = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=on_conflict or inserted)
+
+
+def page(connection: Connection, query: Select[Any], limit: int, offset: int) -> dict[str, Any]:
+    total = connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
+    items = [dict(row) for row in connection.execute(query.limit(limit).offset(offset)).mappings()]
+    return {
+        "items": items,
+        "total": total,
+        "next_offset": offset + limit if offset + limit < total else None,
+    }

@@ -1,0 +1,33 @@
+"""Builds a database, or brings it up to date."""
+
+from importlib.resources import files
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from models.errors import InputError
+from service.database.connection import Database
+
+
+def upgrade(database: Database) -> None:
+    config = Config()
+    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    with database.engine.connect() as connection:
+        if database.is_sqlite:
+            # With these on, altering a table would empty the tables that refer to it.
+            connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        config.attributes["connection"] = connection
+        try:
+            command.upgrade(config, "head")
+        except CommandError as error:
+            detail = (
+                f"The database is from a later release than this one ({error}). Upgrade tauserve."
+            )
+            raise InputError("database_too_new", detail) from None
+        if database.is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+            raise RuntimeError("The upgrade would break a foreign key, so it was not made.")
+        connection.commit()
+        # The pool must not hand this connection out with its foreign keys off.
+        connection.invalidate()

@@ -1,0 +1,1 @@
+"""Uploaded tables, typed once and kept as Parquet."""

@@ -1,0 +1,91 @@
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import anyio
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from service.database.statements import page
+from service.datasets import store
+from service.datasets.reading import file_format
+from service.http.conventions import Installed, Page, Paging
+
+PARQUET = "application/vnd.apache.parquet"
+router = APIRouter(tags=["data sets"])
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+
+
+class Column(BaseModel):
+    name: str
+    type: Literal["number", "boolean", "category", "date", "other"]
+    missing: int
+
+
+class Dataset(BaseModel):
+    id: str
+    filename: str
+    rows: int
+    columns: list[Column]
+    assumed: list[str] = Field(description="How the file was read.")
+    created_at: datetime
+
+
+@router.post(
+    "/datasets",
+    status_code=201,
+    response_model=Dataset,
+    openapi_extra={
+        "requestBody": {"required": True, "content": {"application/octet-stream": _FILE}}
+    },
+)
+async def upload_dataset(
+    filename: Annotated[str, Query(pattern=r"^[^\x00]{1,255}$", examples=["export.csv"])],
+    request: Request,
+    installation: Installed,
+) -> Any:
+    """Upload a file as the raw body. The name's ending tells its format."""
+    file_format(filename)
+    with installation.storage.scratch() as upload:
+        async with await anyio.open_file(upload, "wb") as file:
+            async for chunk in request.stream():
+                await file.write(chunk)
+        return await anyio.to_thread.run_sync(store.add_dataset, installation, upload, filename)
+
+
+@router.get("/datasets", response_model=Page[Dataset])
+def list_datasets(paging: Paging, installation: Installed) -> Any:
+    """The data sets, newest first."""
+    with installation.database.read() as connection:
+        return page(connection, store.LISTING, paging.limit, paging.offset)
+
+
+@router.get("/datasets/{dataset_id}", response_model=Dataset)
+def get_dataset(dataset_id: str, installation: Installed) -> Any:
+    """A data set's size and columns."""
+    with installation.database.read() as connection:
+        return store.get_dataset(connection, dataset_id)
+
+
+@router.get(
+    "/datasets/{dataset_id}/download",
+    response_class=StreamingResponse,
+    responses={200: {"content": {PARQUET: _FILE}}},
+)
+def download_dataset(dataset_id: str, installation: Installed) -> StreamingResponse:
+    """The table as it is stored, in Parquet."""
+    name = store.file_name(get_dataset(dataset_id, installation)["id"])
+
+    def chunks() -> Iterator[bytes]:
+        with installation.storage.open(name) as file:
+            yield from iter(lambda: file.read(2**20), b"")
+
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(chunks(), media_type=PARQUET, headers=headers)
+
+
+@router.delete("/datasets/{dataset_id}", status_code=204)
+def delete_dataset(dataset_id: str, installation: Installed) -> None:
+    """Delete a data set. Models trained on it stay."""
+    store.delete_dataset(installation, dataset_id)

@@ -1,0 +1,80 @@
+"""Data sets: a row in the database and a Parquet file in storage."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow.parquet
+from sqlalchemy import Connection, delete, insert, select
+
+from service.database.tables import datasets, jobs
+from service.datasets.reading import Summary, convert
+from service.errors import Problem, not_found
+from service.installation import Installation
+from service.storage import new_id
+
+LISTING = select(datasets).order_by(datasets.c.created_at.desc())
+
+
+def file_name(dataset_id: str) -> str:
+    return f"{dataset_id}.parquet"
+
+
+def add_dataset(installation: Installation, source: Path, filename: str) -> dict[str, Any]:
+    dataset_id = new_id()
+    with installation.storage.scratch() as typed:
+        summary = convert(source, filename, typed)
+        with (
+            installation.storage.adding(typed, file_name(dataset_id)),
+            installation.database.write() as connection,
+        ):
+            return record_dataset(connection, dataset_id, filename, summary)
+
+
+def record_dataset(
+    connection: Connection, dataset_id: str, filename: str, summary: Summary
+) -> dict[str, Any]:
+    connection.execute(insert(datasets).values(id=dataset_id, filename=filename, **asdict(summary)))
+    return get_dataset(connection, dataset_id)
+
+
+def get_dataset(connection: Connection, dataset_id: str) -> dict[str, Any]:
+    row = connection.execute(select(datasets).where(datasets.c.id == dataset_id)).mappings().first()
+    if row is None:
+        raise not_found("dataset", dataset_id, "Use the `id` that POST /datasets gave.")
+    return dict(row)
+
+
+def column_names(installation: Installation, dataset_id: str) -> list[str]:
+    with installation.database.read() as connection:
+        return [column["name"] for column in get_dataset(connection, dataset_id)["columns"]]
+
+
+def read_batches(
+    installation: Installation,
+    dataset_id: str,
+    columns: Sequence[str] | None = None,
+    rows: int = 65_536,
+) -> Iterator[pl.DataFrame]:
+    # Polars would take a column named "*" or "^a$" for a pattern.
+    with installation.storage.open(file_name(dataset_id)) as file:
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(rows, columns=columns):
+            yield pl.DataFrame(batch)
+
+
+def read_table(installation: Installation, dataset_id: str, columns: Sequence[str]) -> pl.DataFrame:
+    return pl.concat(read_batches(installation, dataset_id, columns))
+
+
+def delete_dataset(installation: Installation, dataset_id: str) -> None:
+    with installation.database.write() as connection:
+        get_dataset(connection, dataset_id)
+        active = (jobs.c.dataset == dataset_id) & jobs.c.status.in_(("queued", "running"))
+        if job := connection.execute(select(jobs.c.id).where(active)).scalar():
+            raise Problem(
+                409, "dataset_in_use", f"Job {job} needs this data set. Wait, or cancel it."
+            )
+        connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
+    installation.storage.delete(file_name(dataset_id))

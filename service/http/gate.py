@@ -1,0 +1,99 @@
+"""The front of the server. Every request is authenticated, limited and counted here.
+
+A single decision is answered from here too, without the framework's routing and dependencies,
+which would take longer than the decision itself.
+"""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPMethod
+
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from service.auth.access import PUBLIC_PATHS, authorise
+from service.auth.keyring import Keyring
+from service.errors import Problem
+from service.http.metrics import count_request
+from service.http.responses import respond, respond_with_problem
+
+Shortcut = Callable[[Scope], Awaitable[bytes]]
+BODY_LIMIT = 2**20
+log = logging.getLogger(__name__)
+
+
+def too_large(limit: int) -> Problem:
+    detail = f"The body is over this route's limit of {limit:,} bytes. Send it in parts."
+    return Problem(413, "body_too_large", detail)
+
+
+class Gate:
+    def __init__(
+        self,
+        app: ASGIApp,
+        keyring: Keyring,
+        shortcuts: Mapping[str, Shortcut],
+        body_limits: Mapping[str, int],
+        after_change: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.app, self.keyring, self.shortcuts = app, keyring, shortcuts
+        self.body_limits, self.after_change = body_limits, after_change
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        start, method, path = time.perf_counter(), scope["method"], scope["path"]
+        headers = dict(scope["headers"])
+        shortcut = self.shortcuts.get(path) if method == "GET" else None
+        try:
+            if path not in PUBLIC_PATHS:
+                header = headers.get(b"authorization", b"")
+                caller = self.keyring.known.get(header) or await self.keyring.identify(header)
+                scope["caller"] = caller
+                authorise(caller.role, method, path)
+            if shortcut:
+                await respond(send, status := 200, await shortcut(scope))
+            else:
+                status = await self._forward(
+                    scope, receive, send, int(headers.get(b"content-length", 0))
+                )
+        except Exception as error:
+            # The framework raises an unexpected error again after answering it.
+            status = scope.get("status") or await respond_with_problem(send, error)
+            if status < 500 and "status" in scope:
+                raise
+        seconds = time.perf_counter() - start
+        if shortcut:
+            count_request(method, path, status, seconds)
+        else:
+            self._record(scope, status, seconds)
+
+    async def _forward(self, scope: Scope, receive: Receive, send: Send, length: int) -> int:
+        limit = self.body_limits.get(scope["path"], BODY_LIMIT)
+        if length > limit:
+            raise too_large(limit)
+        if b"%00" in scope["raw_path"]:
+            raise Problem(422, "invalid_request", "A path may not hold a NUL character.")
+
+        async def noting_status(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                scope["status"] = message["status"]
+                # Whoever changes something sees the change in their next request.
+                if scope.get("changed") and message["status"] < 300:
+                    await self.after_change()
+            await send(message)
+
+        await RequestBodyLimitMiddleware(self.app, limit)(scope, receive, noting_status)
+        return int(scope.get("status", 499))
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "OTHER"
+        # The route's pattern, since a path can hold a user's id.
+        route = getattr(scope.get("route"), "path", "unmatched")
+        count_request(method, route, status, seconds)
+        routine = route in self.shortcuts or route.startswith(("/health", "/metrics"))
+        fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 4)}
+        fields["key"] = getattr(scope.get("caller"), "name", None)
+        log.log(logging.DEBUG if routine else logging.INFO, "request", extra={"fields": fields})

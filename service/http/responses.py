@@ -1,0 +1,44 @@
+"""Answers written straight to the ASGI server, for the paths that skip the framework."""
+
+import logging
+from collections.abc import Sequence
+
+import orjson
+from starlette.types import Send
+
+from service.errors import as_problem, document
+
+JSON = b"application/json"
+_ADVICE = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"10")]}
+log = logging.getLogger(__name__)
+
+
+async def respond(
+    send: Send,
+    status: int,
+    body: bytes,
+    media_type: bytes = JSON,
+    more: Sequence[tuple[bytes, bytes]] = (),
+) -> None:
+    headers = [
+        (b"content-type", media_type),
+        (b"content-length", b"%d" % len(body)),
+        (b"cache-control", b"no-store"),
+        *more,
+    ]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+async def respond_with_problem(
+    send: Send, error: Exception, more: Sequence[tuple[bytes, bytes]] = ()
+) -> int:
+    problem = as_problem(error)
+    if problem.status >= 500:
+        log.error("request failed", exc_info=error)
+    more = [*more, *_ADVICE.get(problem.status, [])]
+    body = orjson.dumps(
+        document(problem) | {"detail": problem.detail.encode(errors="replace").decode()}
+    )
+    await respond(send, problem.status, body, b"application/problem+json", more)
+    return problem.status

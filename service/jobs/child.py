@@ -1,0 +1,53 @@
+"""The process that runs jobs. It serves one after another, so that only the first pays for imports."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import threading
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from service.installation import open_installation
+from service.jobs.running import run_job
+from service.logs import configure_logs
+from service.settings import Settings
+
+_MAX_JOBS = 200
+_LARGE_RESIDENT_BYTES = 1_500 * 2**20
+_OOM_SCORE = Path("/proc/self/oom_score_adj")
+_MEMORY = Path("/proc/self/statm")
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _is_bloated() -> bool:
+    """Allocators seldom give memory back, so a process that ran a large job is replaced."""
+    if not _MEMORY.exists():
+        return True
+    return int(_MEMORY.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") > _LARGE_RESIDENT_BYTES
+
+
+def main(settings: Settings, pipe: Connection) -> None:
+    """Sends `True` when ready for a job, or `False` when it should be replaced."""
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    # Ctrl-C reaches the whole process group, and the supervisor decides what follows.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Decisions come first, for the processor and for memory.
+    os.nice(10)
+    if _OOM_SCORE.exists():
+        _OOM_SCORE.write_text("1000")
+    configure_logs(settings.log_level)
+    installation = open_installation(settings)
+    importlib.import_module("service.training.work").warm_up(settings)
+    for _ in range(_MAX_JOBS):
+        pipe.send(True)
+        run_job(installation, pipe.recv())
+        if _is_bloated():
+            break
+    pipe.send(False)

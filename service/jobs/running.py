@@ -1,0 +1,76 @@
+"""What a job's code is given, and how it is run."""
+
+import logging
+import pkgutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from service.errors import as_problem
+from service.installation import Installation
+from service.jobs import queue
+
+# By name, so that a server can queue a job without importing what runs it.
+KINDS = {
+    "train": "service.training.work:train_model",
+    "evaluate": "service.training.work:evaluate_model",
+    "import_users": "service.users.importing:import_users",
+    "score": "service.serving.scores:score_dataset",
+}
+_PROGRESS_SECONDS = 0.25
+log = logging.getLogger(__name__)
+
+
+class Superseded(BaseException):
+    """The job was cancelled, or another attempt has taken it over."""
+
+
+@dataclass
+class RunningJob:
+    installation: Installation
+    claim: queue.Claim
+    _reported: tuple[float, float] = field(default=(0.0, 0.0), init=False)
+
+    def progress(self, share: float, stage: str) -> None:
+        at, earlier = self._reported
+        if time.monotonic() - at > _PROGRESS_SECONDS and share >= earlier:
+            self._reported = time.monotonic(), share
+            with self.installation.database.write() as connection:
+                if not queue.amend(connection, self.claim, progress=round(share, 3), stage=stage):
+                    raise Superseded
+
+    @contextmanager
+    def finishing(self) -> Iterator[tuple[Connection, dict[str, Any]]]:
+        """One transaction for whatever the job made and for its end: both happen, or neither.
+
+        Put the job's `result`, and its `warnings` if it has any, in the dictionary.
+        """
+        with self.installation.database.write() as connection:
+            if not queue.amend(connection, self.claim, stage="storing"):
+                raise Superseded
+            ending: dict[str, Any] = {}
+            yield connection, ending
+            queue.succeed(connection, self.claim, **ending)
+
+
+def run_job(installation: Installation, claim: queue.Claim) -> None:
+    fields = {"job": claim.id, "kind": claim.kind, "attempt": claim.attempt}
+    log.info("job started", extra={"fields": fields})
+    try:
+        pkgutil.resolve_name(KINDS[claim.kind])(RunningJob(installation, claim))
+        log.info("job succeeded", extra={"fields": fields})
+    except Superseded:
+        log.info("job abandoned", extra={"fields": fields})
+    except Exception as error:
+        problem = as_problem(error)
+        log.error(
+            "job failed",
+            exc_info=problem.status >= 500,
+            extra={"fields": fields | {"code": problem.code}},
+        )
+        detail = f"{type(error).__name__}: {error}" if problem.status == 500 else problem.detail
+        queue.fail(installation.database, claim, problem.code, detail)

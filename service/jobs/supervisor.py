@@ -1,0 +1,117 @@
+"""Claims jobs, hands them to a child process, and ends those that are cancelled, late or dead."""
+
+import logging
+import multiprocessing
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import OperationalError
+
+from service.database.tables import now
+from service.installation import Installation
+from service.jobs import child, queue
+
+_IDLE_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 1.0
+log = logging.getLogger(__name__)
+
+
+def hard_limit(time_limit: float) -> float:
+    """Training winds itself up within its limit; the margin is for a step that cannot be cut."""
+    return 1.25 * time_limit + 10
+
+
+class Supervisor:
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
+        self.stopping = threading.Event()
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            # Never forked: OpenMP and JAX both hang in a forked child.
+            context = multiprocessing.get_context("spawn")
+            self._pipe, theirs = context.Pipe()
+            self._child = context.Process(
+                target=child.main, args=(self.installation.settings, theirs)
+            )
+            self._child.start()
+            theirs.close()
+            try:
+                self._serve()
+            except Exception:
+                log.exception("the job supervisor failed, and starts again")
+                self.stopping.wait(2)
+            finally:
+                self._child.kill()
+                self._child.join()
+                self._pipe.close()
+
+    def _serve(self) -> None:
+        """Feed the child until it must be replaced."""
+        while not self._pipe.poll(_IDLE_SECONDS):
+            if self.stopping.is_set():
+                return
+        usable = self._pipe.recv()
+        while usable and self._child.is_alive() and not self.stopping.is_set():
+            try:
+                claim = queue.claim(self.installation.database)
+            except OperationalError:
+                log.warning("cannot reach the database for jobs")
+                self.stopping.wait(2)
+                continue
+            if claim is None:
+                self.stopping.wait(_IDLE_SECONDS)
+            else:
+                usable = self._watch(claim)
+
+    def _watch(self, claim: queue.Claim) -> bool:
+        """Whether the child is fit for another job."""
+        database, started = self.installation.database, time.monotonic()
+        beaten = started
+        try:
+            self._pipe.send(claim)
+            while not self._pipe.poll(_IDLE_SECONDS):
+                if self.stopping.is_set():
+                    self._child.kill()
+                    with database.write() as connection:
+                        queue.amend(connection, claim, status="queued", progress=0, stage=None)
+                    return False
+                if time.monotonic() - started > hard_limit(claim.time_limit):
+                    self._child.kill()
+                    detail = (
+                        f"The job could not finish within its `time_limit` of {claim.time_limit:g} "
+                        "seconds. Raise it, or use fewer rows, features or learners."
+                    )
+                    queue.fail(database, claim, "time_limit", detail)
+                    return False
+                if time.monotonic() - beaten > _HEARTBEAT_SECONDS:
+                    beaten = time.monotonic()
+                    with database.write() as connection:
+                        ours = queue.amend(connection, claim, lease_until=now() + queue.LEASE)
+                    # The job may have ended well a moment ago, with the child about to say so.
+                    if not ours and not self._pipe.poll(0.2):
+                        return False
+            return bool(self._pipe.recv())
+        except (EOFError, ConnectionError):
+            self._child.join()
+            detail = f"The job's process ended with status {self._child.exitcode}."
+            if self._child.exitcode == -signal.SIGKILL:
+                detail = "The job's process was killed, most likely for want of memory. Use fewer rows or columns."
+            queue.fail(database, claim, "worker_died", detail)
+            return False
+
+
+@contextmanager
+def supervising(installation: Installation) -> Iterator[None]:
+    """Run jobs in the background. One that is interrupted goes back in the queue."""
+    supervisor = Supervisor(installation)
+    thread = threading.Thread(target=supervisor.run, name="supervisor")
+    thread.start()
+    try:
+        yield
+    finally:
+        supervisor.stopping.set()
+        thread.join()

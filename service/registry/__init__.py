@@ -1,0 +1,1 @@
+"""Versioned names, and the aliases that point at their versions."""

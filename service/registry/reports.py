@@ -1,0 +1,128 @@
+"""What can be read of one version of a model."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from models.encoding.features import FeatureType
+from models.errors import InputError, listed, shown
+from models.evaluation import what_if
+from service.http.conventions import Figure, Installed, Note
+from service.registry import store
+from service.registry.references import Reference
+from service.registry.routes import Number
+from service.registry.stored_models import find_model
+from service.serving.query import query_documentation, read_query
+from service.serving.questions import Profit
+from service.serving.terms import terms_of
+
+router = APIRouter(prefix="/models/{name}/versions/{version}", tags=["models"])
+
+
+class LeaderboardLine(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    id: str = Field(examples=["x_learner.boosted"])
+    learner: str
+    outcome: str
+    score: float | None = Field(description="Lower is better.")
+    weight: float = Field(description="Its share of the served blend.")
+    behind_best: float | None
+    standard_error: float | None = Field(description="Of `behind_best`, paired row by row.")
+    tied_with_best: bool
+
+
+class Verdict(BaseModel):
+    effect: bool
+    heterogeneity: bool
+    p_effect: float | None
+    p_heterogeneity: float | None
+    summary: str
+
+
+class FeatureSchema(BaseModel):
+    name: str
+    type: FeatureType
+    categories: list[str]
+
+
+class ModelVersion(BaseModel):
+    model: str
+    version: int
+    aliases: list[str]
+    job: str
+    created_at: datetime
+    spec: dict[str, Any] = Field(description="The job's fields, defaults included.")
+    control: str
+    arms: list[str]
+    features: list[FeatureSchema]
+    leaderboard: list[LeaderboardLine]
+    average_effects: dict[str, dict[str, Figure]]
+    verdict: dict[str, Verdict]
+    warnings: list[Note]
+    evaluation: dict[str, Any]
+    diagnostics: dict[str, Any]
+    split: dict[str, int]
+
+
+@router.get("", response_model=ModelVersion)
+def get_version(name: str, version: Number, installation: Installed) -> Any:
+    """How a version was trained, and what held-out rows say of it."""
+    with installation.database.read() as connection:
+        row = store.find_version(
+            connection, Reference("model", name, version), "spec", "card", "report"
+        )
+        aliases = [
+            a for a, v in store.aliases_of(connection, "model", name).items() if v == version
+        ]
+    card = row["card"]
+    return (
+        row | card | row["report"] | {"model": name, "aliases": aliases, "control": card["arms"][0]}
+    )
+
+
+@router.get("/profit", openapi_extra=query_documentation(Profit))
+def get_profit(
+    name: str, version: Number, request: Request, installation: Installed
+) -> dict[str, Any]:
+    """The gain per user from `/decide` at these prices, against treating everyone and no one."""
+    question = Profit.model_validate(read_query(request.scope["query_string"], features=False)[0])
+    with installation.database.read() as connection:
+        model = find_model(connection, Reference("model", name, version))
+    outcome = model.outcome(question.outcome)
+    terms = np.array(terms_of(question, model.card.arms))
+    table = model.held_out(installation.storage)
+    candidate = model.candidate(outcome, question.learner)
+    found = what_if.profit(
+        table, table.outcomes[outcome.name], candidate, model.card.arms, terms, outcome.bounds
+    )
+    return {"outcome": outcome.name} | found
+
+
+@router.get("/curve")
+def get_curve(
+    name: str,
+    version: Number,
+    feature: Annotated[str, Query(examples=["age"])],
+    installation: Installed,
+    outcome: str | None = None,
+    learner: str | None = None,
+) -> dict[str, Any]:
+    """The predicted and the observed effect, over the values of one feature."""
+    with installation.database.read() as connection:
+        model = find_model(connection, Reference("model", name, version))
+    names = [known.name for known in model.card.features]
+    if feature not in names:
+        raise InputError(
+            "unknown_feature", f"The model has no feature {shown(feature)}; it has {listed(names)}."
+        )
+    chosen, j = model.outcome(outcome), names.index(feature)
+    table, candidate = model.held_out(installation.storage), model.candidate(chosen, learner)
+    held = table.outcomes[chosen.name]
+    points = what_if.effect_curve(
+        table, held, candidate, model.card.arms, j, model.card.features[j]
+    )
+    return {"outcome": chosen.name, "feature": feature, "points": points}

@@ -1,0 +1,1 @@
+"""Effects and decisions. Nothing here imports a training library."""

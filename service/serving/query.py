@@ -1,0 +1,91 @@
+"""Query strings, in which `x.NAME` is a feature and `cost.ARM` is one arm's cost."""
+
+from typing import Any
+from urllib.parse import unquote_plus
+
+from pydantic import BaseModel
+
+from models.encoding.values import number_from_text
+from models.errors import InputError, shown
+
+_NUMBERS = frozenset({"price", "cost", "redemption_cost", "interval"})
+_BY_ARM = frozenset({"cost", "redemption_cost"})
+
+
+def _twice(name: str) -> InputError:
+    return InputError(
+        "invalid_request", f"The query gives {shown(name)} in more than one way. Give it once."
+    )
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return number_from_text(text)
+    except ValueError:
+        raise InputError(
+            "invalid_request", f"{shown(name)} is {shown(text)}, but must be a finite number."
+        ) from None
+
+
+def read_query(query: bytes, *, features: bool = True) -> tuple[dict[str, Any], dict[str, str]]:
+    """The fields as a JSON body would have them, and the features as text.
+
+    `parse_qsl` would take longer than the rest of a decision.
+    """
+    fields: dict[str, Any] = {}
+    given: dict[str, str] = {}
+    try:
+        for pair in query.decode().split("&"):
+            name, _, text = pair.partition("=")
+            if "%" in pair or "+" in pair:
+                name, text = (
+                    unquote_plus(name, errors="strict"),
+                    unquote_plus(text, errors="strict"),
+                )
+            if features and name[:2] == "x.":
+                if name[2:] in given:
+                    raise _twice(name)
+                given[name[2:]] = text
+            elif pair:
+                _add_field(fields, name, text)
+    except UnicodeDecodeError:
+        raise InputError(
+            "invalid_request", "The query is not UTF-8. Percent-encode it as that."
+        ) from None
+    return fields, given
+
+
+def _add_field(fields: dict[str, Any], name: str, text: str) -> None:
+    field, dot, arm = name.partition(".")
+    if name == "arms":
+        fields.setdefault(name, []).append(text)
+    elif dot and field in _BY_ARM:
+        by_arm = fields.setdefault(field, {})
+        if not isinstance(by_arm, dict) or arm in by_arm:
+            raise _twice(field)
+        by_arm[arm] = _number(name, text)
+    elif name in fields:
+        raise _twice(name)
+    else:
+        fields[name] = _number(name, text) if name in _NUMBERS else text
+
+
+def query_documentation(
+    question: type[BaseModel], examples: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """OpenAPI parameters for a route that reads its own query."""
+    schema, parameters = question.model_json_schema(), []
+    for name, field in schema["properties"].items():
+        if name not in ("rows", "features"):
+            by_arm = f" For one arm: `{name}.ARM`." if name in _BY_ARM else ""
+            parameters.append(
+                {
+                    "name": name,
+                    "in": "query",
+                    "required": name in schema.get("required", ()),
+                    "description": field["description"] + by_arm,
+                    "schema": next(iter(field.get("anyOf", [{"type": "string"}]))),
+                }
+                | ({"example": examples[name]} if examples and name in examples else {})
+            )
+    return {"parameters": parameters, "x-own-query": True}

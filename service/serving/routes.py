@@ -1,0 +1,142 @@
+"""The serving routes, and their description. The gate answers the GETs before they get here."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from models.errors import InputError, Notice
+from service.http.conventions import Installed, Note
+from service.http.gate import too_large
+from service.jobs import queue
+from service.jobs.routes import IdempotencyKey, Job
+from service.serving.desk import QUESTIONS, Desk
+from service.serving.query import query_documentation
+from service.serving.scores import ScoresSpec, scored_batches
+from service.serving.tables import ARROW, PARQUET
+
+MAX_JSON_BYTES = 64 * 2**20
+MAX_TABLE_BYTES = 2**30
+router = APIRouter(tags=["effects and decisions"])
+_NO_STORE = {"Cache-Control": "no-store"}
+_TABLES = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in (ARROW, PARQUET)}
+
+
+class Heading(BaseModel):
+    model: str = Field(examples=["spring"])
+    version: int = Field(examples=[3])
+    outcome: str = Field(examples=["purchase"])
+
+
+class Effects(BaseModel):
+    effects: dict[str, float] = Field(examples=[{"ad": 0.2}])
+    intervals: dict[str, tuple[float | None, float | None]] = Field({}, description="If asked for.")
+    warnings: list[Note] = Field([], description="Only if there are any.")
+
+
+class Decision(Effects):
+    treat: bool = Field(description="Whether `gain` is above 0.")
+    arm: str = Field(description="The control, when `treat` is false.", examples=["ad"])
+    gain: float | None = Field(description="Of the best eligible treated arm.", examples=[100.0])
+
+
+class BadRow(BaseModel):
+    error: Note
+
+
+class OneEffect(Effects, Heading):
+    pass
+
+
+class OneDecision(Decision, Heading):
+    pass
+
+
+class ManyEffects(Heading):
+    results: list[Effects | BadRow]
+
+
+class ManyDecisions(Heading):
+    results: list[Decision | BadRow]
+
+
+async def _get(request: Request) -> Response:
+    answer = await request.app.state.desk.from_query(request.scope)
+    return Response(answer, media_type="application/json", headers=_NO_STORE)
+
+
+async def _post(request: Request) -> Response:
+    desk: Desk = request.app.state.desk
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type in _TABLES:
+        answer, headers = await desk.from_table(request.scope, await request.body(), media_type)
+        return Response(answer, media_type=media_type, headers=headers | _NO_STORE)
+    if request.scope["query_string"]:
+        raise InputError(
+            "invalid_request",
+            f"With JSON the fields go in the body. A table needs the Content-Type {ARROW} or {PARQUET}.",
+        )
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_JSON_BYTES:
+            raise too_large(MAX_JSON_BYTES)
+    answer = await desk.from_json(request.scope["path"], bytes(body))
+    return Response(answer, media_type="application/json", headers=_NO_STORE)
+
+
+def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str, Any]) -> None:
+    question, name = QUESTIONS[path], path.strip("/")
+    router.add_api_route(
+        path,
+        _get,
+        name=name,
+        summary=f"{summary}, for one user",
+        description="Give `user_id`, or each feature as `x.NAME=value`, or both. An empty value is missing.",
+        response_model=one,
+        openapi_extra=query_documentation(question, example | {"user_id": "42"}),
+    )
+    rows = [{"user_id": "42"}, {"features": {"age": 34, "plan": "free"}}]
+    body = {
+        "application/json": {
+            "schema": question.model_json_schema(),
+            "example": example | {"rows": rows},
+        }
+    }
+    router.add_api_route(
+        path,
+        _post,
+        methods=["POST"],
+        name=name,
+        summary=f"{summary}, for a batch",
+        description="JSON, or a table with the fields in the query string. A bad row fails alone.",
+        response_model=many | one,
+        responses={200: {"content": _TABLES}},
+        openapi_extra={
+            "requestBody": {"required": True, "content": body | _TABLES},
+            "x-own-query": True,
+        },
+    )
+
+
+_add_routes("/effect", "Each arm's effect", OneEffect, ManyEffects, {"model": "spring"})
+_add_routes(
+    "/decide",
+    "Whom to treat",
+    OneDecision,
+    ManyDecisions,
+    {"model": "spring", "price": 1000, "cost": 100},
+)
+
+
+@router.post("/scores", status_code=202, response_model=Job)
+def score_dataset(
+    spec: ScoresSpec, installation: Installed, idempotency_key: IdempotencyKey = None
+) -> Any:
+    """Score a whole data set into a new one, in the same order of rows."""
+
+    def check() -> list[Notice]:
+        next(scored_batches(installation, spec, rows=1)[1])
+        return []
+
+    return queue.submit(installation.database, "score", spec.model_dump(), idempotency_key, check)

@@ -1,0 +1,92 @@
+"""The job that scores a whole data set into a new one, a batch at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from pydantic import Field
+
+from models.errors import InputError, listed
+from service.datasets import store
+from service.datasets.reading import write_parquet
+from service.installation import Installation
+from service.jobs.running import RunningJob
+from service.registry.references import parse_reference
+from service.registry.stored_models import find_model
+from service.serving.questions import Choice, DecideQuestion, EffectQuestion, Prices
+from service.serving.served import ServedModel
+from service.serving.tables import USER_ID, answer_table
+from service.storage import new_id
+from service.users.cache import UserCache
+
+
+class ScoresSpec(Prices, Choice):
+    """With `price` and `cost` the result has decisions; without them, effects."""
+
+    dataset: str
+    model: str = Field(description="An alias is read when the job starts.")
+    interval: float | None = Field(None, gt=0, lt=1)
+    keep: list[str] | None = Field(
+        None, description="Columns to copy. Default: `user_id`, if there is one."
+    )
+
+
+def scored_batches(
+    installation: Installation, spec: ScoresSpec, rows: int
+) -> tuple[ServedModel, Iterator[pl.DataFrame]]:
+    fields = spec.model_dump(exclude={"dataset", "keep"}, exclude_none=True)
+    priced = fields.keys() & {"price", "cost", "redemption_cost"}
+    question = (
+        DecideQuestion.model_validate(fields) if priced else EffectQuestion.model_validate(fields)
+    )
+    with installation.database.read() as connection:
+        stored = find_model(connection, parse_reference("model", spec.model))
+        outcome = stored.outcome(spec.outcome)
+        model = ServedModel(connection, stored, outcome, stored.candidate(outcome, spec.learner))
+    names = store.column_names(installation, spec.dataset)
+    keep = (
+        [name for name in names if name == USER_ID]
+        if spec.keep is None
+        else list(dict.fromkeys(spec.keep))
+    )
+    if unknown := [name for name in keep if name not in names]:
+        raise InputError(
+            "unknown_column", f"`keep` names {listed(unknown)}, which the data set lacks."
+        )
+
+    def batches() -> Iterator[pl.DataFrame]:
+        for batch in store.read_batches(installation, spec.dataset, rows=rows):
+            answer = answer_table(model, question, batch, UserCache(installation).read)
+            if clashes := [name for name in keep if name in answer.columns]:
+                raise InputError(
+                    "duplicate_column",
+                    f"The answer has columns {listed(clashes)} of its own. Keep others.",
+                )
+            yield pl.DataFrame([*(batch[name] for name in keep), *answer])
+
+    return model, batches()
+
+
+def score_dataset(job: RunningJob) -> None:
+    installation, spec = job.installation, ScoresSpec.model_validate(job.claim.spec)
+    with installation.database.read() as connection:
+        rows = store.get_dataset(connection, spec.dataset)["rows"]
+    model, batches = scored_batches(installation, spec, 65_536)
+    tally: dict[str, Any] = {"rows": 0, "bad_rows": 0}
+
+    def counted() -> Iterator[pl.DataFrame]:
+        for batch in batches:
+            tally["rows"] += batch.height
+            tally["bad_rows"] += batch["error"].count()
+            job.progress(tally["rows"] / rows, "scoring")
+            yield batch
+
+    dataset_id = new_id()
+    with installation.storage.scratch() as path:
+        summary = write_parquet(counted(), path)
+        with (
+            installation.storage.adding(path, store.file_name(dataset_id)),
+            job.finishing() as (connection, ending),
+        ):
+            store.record_dataset(connection, dataset_id, "scores.parquet", summary)
+            ending["result"] = model.heading | tally | {"dataset": dataset_id}

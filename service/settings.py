@@ -1,0 +1,27 @@
+"""Settings, read from `TAUSERVE_*` environment variables."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TAUSERVE_", env_ignore_empty=True)
+
+    data_dir: Path = Path("tauserve-data")
+    database_url: str | None = None
+    admin_key: SecretStr | None = None
+    storage_url: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    max_upload: ByteSize = ByteSize(20 * 2**30)
+    model_memory: ByteSize = ByteSize(2**30)
+    cached_users: int = Field(200_000, ge=0)
+
+    def folder(self, name: str) -> Path:
+        """A folder of local state. Only its owner may enter: it holds users' data and code caches."""
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self.data_dir.resolve() / name
+        path.mkdir(mode=0o700, exist_ok=True)
+        return path

@@ -1,0 +1,1 @@
+"""Training jobs: their fields, their checks and their work."""

@@ -1,0 +1,93 @@
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from models.learners.catalog import LEARNERS
+from models.problem.dry_run import dry_run
+from service.http.conventions import Installed, Page, Paging
+from service.jobs import queue
+from service.jobs.routes import IdempotencyKey, Job
+from service.registry.references import Reference
+from service.registry.routes import Number
+from service.registry.stored_models import find_model
+from service.training.specs import (
+    EvaluationRequest,
+    TrainingSpec,
+    evaluation_problem,
+    training_problem,
+)
+
+router = APIRouter(tags=["training"])
+
+
+class LearnerDescription(BaseModel):
+    name: str
+    summary: str
+    treatments: list[str]
+    intervals: bool
+    params: dict[str, Any]
+
+
+@router.post("/jobs", status_code=202, response_model=Job)
+def train_model(
+    spec: TrainingSpec, installation: Installed, idempotency_key: IdempotencyKey = None
+) -> Any:
+    """Train a new version of a model. Whatever the data show to be wrong is refused now."""
+    return queue.submit(
+        installation.database,
+        "train",
+        spec.model_dump(mode="json"),
+        idempotency_key,
+        lambda: training_problem(installation, spec)[1],
+    )
+
+
+@router.post("/jobs/check")
+def check_job(spec: TrainingSpec, installation: Installed) -> dict[str, Any]:
+    """A dry run: the arms, their balance, suspected leaks, and the smallest detectable effect."""
+    problem, notices = training_problem(installation, spec)
+    candidates = spec.candidates(problem, problem.outcomes[0])
+    return dry_run(problem, notices) | {"candidates": [candidate.id for candidate in candidates]}
+
+
+@router.post("/models/{name}/versions/{version}/evaluate", status_code=202, response_model=Job)
+def evaluate_model(
+    name: str,
+    version: Number,
+    request: EvaluationRequest,
+    installation: Installed,
+    idempotency_key: IdempotencyKey = None,
+) -> Any:
+    """Judge a version on other data, such as a later period. The job's result is the report."""
+    with installation.database.read() as connection:
+        model = find_model(connection, Reference("model", name, version))
+    changes = request.model_dump(mode="json", exclude_unset=True)
+    return queue.submit(
+        installation.database,
+        "evaluate",
+        {"model": name, "version": version} | changes,
+        idempotency_key,
+        lambda: evaluation_problem(installation, model, changes)[2],
+    )
+
+
+@router.get("/learners", response_model=Page[LearnerDescription])
+def list_learners(paging: Paging) -> Any:
+    """The learners, with their parameters as JSON Schema."""
+    items = [
+        {
+            "name": name,
+            "summary": learner.summary,
+            "treatments": ["arms"],
+            "intervals": learner.has_intervals,
+            "params": learner.params.model_json_schema()["properties"],
+        }
+        for name, learner in LEARNERS.items()
+    ]
+    end = paging.offset + paging.limit
+    return {
+        "items": items[paging.offset : end],
+        "total": len(items),
+        "next_offset": end if end < len(items) else None,
+    }

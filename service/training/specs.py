@@ -1,0 +1,73 @@
+"""The fields of the jobs that train and evaluate, and the problems that they state."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from models.errors import InputError, Notice, listed
+from models.problem.build import build_problem, needed_columns
+from models.problem.problem import Problem
+from models.problem.roles import AssignmentRoles, Roles
+from models.training.plan import Plan
+from service.datasets.store import column_names, read_table
+from service.installation import Installation
+from service.registry.references import Name
+from service.registry.stored_models import StoredModel
+
+_EXAMPLE: dict[str, Any] = {
+    "model": "spring",
+    "dataset": "5f0c2e6a0b7d4c1e9a3b8d7f6e5c4b3a",
+    "treatment": "group",
+    "control": "holdout",
+    "outcomes": ["purchase"],
+    "features": ["age", "plan", "visits"],
+    "randomized": True,
+}
+
+
+class TrainingSpec(Plan, Roles):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    model: Name
+    dataset: str
+    promote: bool = Field(False, description="Make it `live`. A name's first version always is.")
+
+
+class EvaluationRequest(AssignmentRoles):
+    """If no field says how arms were assigned, the training job's fields apply."""
+
+    dataset: str
+    time_limit: float = Field(3_600, gt=0, le=7 * 86_400)
+
+
+def training_problem(
+    installation: Installation, spec: TrainingSpec
+) -> tuple[Problem, list[Notice]]:
+    columns = needed_columns(spec, column_names(installation, spec.dataset))
+    problem, notices = build_problem(read_table(installation, spec.dataset, columns), spec)
+    spec.candidates(problem, problem.outcomes[0])
+    return problem, notices
+
+
+def evaluation_problem(
+    installation: Installation, model: StoredModel, changes: dict[str, object]
+) -> tuple[TrainingSpec, Problem, list[Notice]]:
+    """`changes` has the fields of an `EvaluationRequest` that were given."""
+    fields = model.spec | {"control": model.card.arms[0], "rivals": []}
+    if changes.keys() & {"randomized", "p_treated", "p_received"}:
+        fields |= {"randomized": False, "p_treated": None, "p_received": None}
+    spec = TrainingSpec.model_validate(fields | changes)
+    columns = needed_columns(spec, column_names(installation, spec.dataset))
+    problem, notices = build_problem(
+        read_table(installation, spec.dataset, columns), spec, model.card.features
+    )
+    if unknown := [arm for arm in problem.arms if arm not in model.card.arms]:
+        raise InputError(
+            "unknown_arm",
+            f"The model knows nothing of the arms {listed(unknown)}. Remove their rows.",
+        )
+    if spec.dataset == model.spec["dataset"]:
+        detail = "The model was trained on these very rows, so this report flatters it."
+        notices.append(Notice("training_data", detail))
+    spec.candidates(problem, problem.outcomes[0])
+    return spec, problem, notices

@@ -1,0 +1,73 @@
+"""What the job process does for a training or an evaluation job."""
+
+import importlib
+import os
+
+from models.card import PREDICTIONS, SELECTED
+from models.training.pipeline import train
+from models.training.reevaluation import reevaluate
+from models.training.version import as_version
+from models.training.warm_up import compile_kernels
+from service.jobs.running import RunningJob
+from service.registry import store
+from service.registry.references import Reference
+from service.registry.stored_models import CARD, find_model, held_out_name
+from service.settings import Settings
+from service.storage import new_id
+from service.training.specs import TrainingSpec, evaluation_problem, training_problem
+
+
+def warm_up(settings: Settings) -> None:
+    """Load and compile before any job's clock starts."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(settings.folder("compiled")))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    importlib.import_module("models.learners.neural")
+    compile_kernels()
+
+
+def train_model(job: RunningJob) -> None:
+    spec = TrainingSpec.model_validate(job.claim.spec)
+    job.progress(0.01, "reading the data set")
+    problem, notices = training_problem(job.installation, spec)
+    version = as_version(train(problem, spec, job.progress), spec, notices)
+    row = {
+        "id": new_id(),
+        "job": job.claim.id,
+        "spec": job.claim.spec,
+        "card": CARD.dump_python(version.card, mode="json"),
+        "report": version.report,
+    }
+    storage = job.installation.storage
+    with storage.scratch() as path:
+        path.write_bytes(version.held_out.dump())
+        with (
+            storage.adding(path, held_out_name(row["id"])),
+            job.finishing() as (connection, ending),
+        ):
+            number = store.add_version(
+                connection, "model", spec.model, row, version.artifacts, promote=spec.promote
+            )
+            ending |= {
+                "result": {"model": spec.model, "version": number},
+                "warnings": version.report["warnings"],
+            }
+
+
+def evaluate_model(job: RunningJob) -> None:
+    changes = dict(job.claim.spec)
+    reference = Reference("model", changes.pop("model"), changes.pop("version"))
+    with job.installation.database.read() as connection:
+        model = find_model(connection, reference)
+        leaderboard = store.find_version(connection, reference, "report")["report"]["leaderboard"]
+        scorers = {
+            (outcome.name, name): model.scorers(connection, outcome.name, name)[PREDICTIONS]
+            for outcome in model.card.outcomes
+            for name in (SELECTED, *(candidate.id for candidate in outcome.candidates))
+        }
+    weights = {(line["outcome"], line["id"]): line["weight"] for line in leaderboard}
+    spec, problem, notices = evaluation_problem(job.installation, model, changes)
+    report = reevaluate(problem, model.card, scorers, weights, spec, notices, job.progress)
+    with job.finishing() as (_, ending):
+        judged = {"model": model.name, "version": model.version, "dataset": spec.dataset}
+        ending |= {"result": judged | report, "warnings": report["warnings"]}

@@ -1,0 +1,1 @@
+"""Features stored beforehand, so that a decision needs only an id."""

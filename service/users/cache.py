@@ -1,0 +1,58 @@
+"""The users seen lately. Used only from the event loop, so it needs no locks."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from service.installation import Installation
+from service.users import store
+
+Features = Mapping[str, Any]
+
+
+class UserCache:
+    def __init__(self, installation: Installation) -> None:
+        self._database = installation.database
+        self._capacity = installation.settings.cached_users
+        self._recent: OrderedDict[str, Features] = OrderedDict()
+        self._revision = 0
+        self._refreshing = asyncio.Lock()
+
+    async def one(self, user_id: str) -> Features | None:
+        if (features := self._recent.get(user_id)) is None:
+            return (await self.many([user_id])).get(user_id)
+        self._recent.move_to_end(user_id)
+        return features
+
+    async def many(self, ids: Iterable[str]) -> dict[str, Features]:
+        """Those of them that are stored."""
+        wanted = set(ids)
+        found = {one: self._recent[one] for one in wanted if one in self._recent}
+        if cold := [one for one in wanted if one not in found]:
+            revision = self._revision
+            read = await asyncio.to_thread(self.read, cold)
+            found |= read
+            # If a change was noticed meanwhile, what was read may be from before it.
+            if revision == self._revision:
+                self._recent.update(read)
+                while len(self._recent) > self._capacity:
+                    self._recent.popitem(last=False)
+        return found
+
+    def read(self, ids: list[str]) -> dict[str, dict[str, Any]]:
+        """Straight from the database; safe on any thread."""
+        with self._database.read() as connection:
+            return store.read_users(connection, ids)
+
+    async def refresh(self) -> None:
+        def read() -> tuple[int, list[str] | None]:
+            with self._database.read() as connection:
+                return store.changes_since(connection, self._revision)
+
+        async with self._refreshing:
+            self._revision, changed = await asyncio.to_thread(read)
+        if changed is None:
+            self._recent.clear()
+        for user_id in changed or ():
+            self._recent.pop(user_id, None)

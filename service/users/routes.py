@@ -1,0 +1,81 @@
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path
+from pydantic import AfterValidator, BaseModel, Field
+
+from models.encoding.values import label
+from models.errors import Notice
+from models.problem.roles import Strict
+from service.http.conventions import Installed
+from service.http.freshness import changes_serving
+from service.jobs import queue
+from service.jobs.routes import IdempotencyKey, Job
+from service.users import store
+from service.users.importing import ImportSpec, checked_ids
+
+router = APIRouter(prefix="/users", tags=["users"])
+UserId = Annotated[
+    str, Path(pattern=r"\S", max_length=store.MAX_ID_LENGTH, examples=["42"]), AfterValidator(label)
+]
+Text = Annotated[str, Field(max_length=10_000)]
+Value = Text | bool | Annotated[int, Field(gt=-(2**63), lt=2**63)] | float | None
+_CHANGES = [Depends(changes_serving)]
+
+
+class UserFeatures(Strict):
+    features: dict[Text, Value] = Field(max_length=5_000, examples=[{"age": 34, "plan": "free"}])
+
+
+class User(BaseModel):
+    id: str
+    features: dict[str, Any]
+
+
+@router.post("/import", status_code=202, response_model=Job)
+def import_users(
+    spec: ImportSpec, installation: Installed, idempotency_key: IdempotencyKey = None
+) -> Any:
+    """Store each row of a data set as a user, in place of any with the same id."""
+
+    def check() -> list[Notice]:
+        checked_ids(installation, spec)
+        return []
+
+    return queue.submit(
+        installation.database, "import_users", spec.model_dump(), idempotency_key, check
+    )
+
+
+@router.put("/{user_id:path}", dependencies=_CHANGES)
+def put_user(user_id: UserId, user: UserFeatures, installation: Installed) -> User:
+    """Store a user's features, in place of any stored before."""
+    with installation.database.write() as connection:
+        return User(
+            id=user_id, features=store.put_user(connection, user_id, user.features, merge=False)
+        )
+
+
+@router.patch("/{user_id:path}", dependencies=_CHANGES)
+def patch_user(user_id: UserId, user: UserFeatures, installation: Installed) -> User:
+    """Change some features and keep the rest. `null` stores a missing value."""
+    with installation.database.write() as connection:
+        return User(
+            id=user_id, features=store.put_user(connection, user_id, user.features, merge=True)
+        )
+
+
+@router.get("/{user_id:path}")
+def get_user(user_id: UserId, installation: Installed) -> User:
+    """A user's stored features."""
+    with installation.database.read() as connection:
+        found = store.read_users(connection, [user_id])
+    if user_id not in found:
+        raise store.unknown_user(user_id)
+    return User(id=user_id, features=found[user_id])
+
+
+@router.delete("/{user_id:path}", status_code=204, dependencies=_CHANGES)
+def delete_user(user_id: UserId, installation: Installed) -> None:
+    """Forget a user."""
+    with installation.database.write() as connection:
+        store.delete_user(connection, user_id)

@@ -1,0 +1,79 @@
+"""Stored users in the database. Every write leaves a note for the serving processes' caches."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from service.database.statements import upsert
+from service.database.tables import counters, now, user_changes, users
+from service.errors import Problem, not_found
+
+MAX_ID_LENGTH = 200
+# A process that has missed more than this drops its whole cache.
+_KEPT = timedelta(minutes=1)
+_BY_IDS = select(users).where(users.c.id.in_(bindparam("ids", expanding=True)))
+_BY_ID = select(users).where(users.c.id == bindparam("id"))
+
+
+def unknown_user(user_id: str) -> Problem:
+    return not_found("user", user_id, "Store the user first, or send every feature.")
+
+
+def read_users(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    if len(ids) == 1:
+        rows = list(connection.execute(_BY_ID, {"id": ids[0]}))
+    else:
+        chunks = (ids[at : at + 5_000] for at in range(0, len(ids), 5_000))
+        rows = [row for chunk in chunks for row in connection.execute(_BY_IDS, {"ids": chunk})]
+    return {user_id: orjson.loads(features) for user_id, features in rows}
+
+
+def _note_change(connection: Connection, user_id: str | None) -> None:
+    """Comes first in a transaction: the counter's lock makes revisions commit in their order."""
+    counting = upsert(connection, counters, value=counters.c.value + 1).values(
+        name="users", value=1
+    )
+    revision = connection.execute(counting.returning(counters.c.value)).scalar_one()
+    if revision % 64 == 0:
+        connection.execute(delete(user_changes).where(user_changes.c.created_at < now() - _KEPT))
+    connection.execute(insert(user_changes).values(revision=revision, user_id=user_id))
+
+
+def put_user(
+    connection: Connection, user_id: str, features: Mapping[str, Any], *, merge: bool
+) -> dict[str, Any]:
+    _note_change(connection, user_id)
+    merged = (read_users(connection, [user_id]).get(user_id, {}) if merge else {}) | dict(features)
+    connection.execute(
+        upsert(connection, users), {"id": user_id, "features": orjson.dumps(merged).decode()}
+    )
+    return merged
+
+
+def put_users(connection: Connection, ids: Sequence[str], features_as_json: Sequence[str]) -> None:
+    _note_change(connection, None)
+    rows = [{"id": one, "features": text} for one, text in zip(ids, features_as_json, strict=True)]
+    connection.execute(upsert(connection, users), rows)
+
+
+def delete_user(connection: Connection, user_id: str) -> None:
+    _note_change(connection, user_id)
+    if not connection.execute(delete(users).where(users.c.id == user_id)).rowcount:
+        raise unknown_user(user_id)
+
+
+def changes_since(connection: Connection, revision: int) -> tuple[int, list[str] | None]:
+    """The latest revision, and who has changed since the given one; None if anyone may have."""
+    query = (
+        select(user_changes)
+        .where(user_changes.c.revision > revision)
+        .order_by(user_changes.c.revision)
+    )
+    rows = connection.execute(query).all()
+    if not rows:
+        return revision, []
+    ids = [row.user_id for row in rows]
+    return rows[-1].revision, None if rows[0].revision != revision + 1 or None in ids else ids
