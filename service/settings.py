@@ -20,7 +20,7 @@ class Settings(BaseSettings):
     cached_users: int = Field(200_000, ge=0)
 
     def folder(self, name: str) -> Path:
-        """A folder of local state. Only its owner may enter: it holds users' data and code caches."""
+        """A folder of local state. Only its owner may enter: it holds users' data and code."""
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.data_dir.resolve() / name
         path.mkdir(mode=0o700, exist_ok=True)

@@ -84,7 +84,7 @@ def group_effect(predicted: Floats, scores: Floats, sample: Sample, rows: Any) -
 
 
 def heterogeneity(predicted: Floats, scores: Floats, sample: Sample) -> Estimate:
-    """The covariance of predicted and real effects, summed over the arms: 0 if effects are equal."""
+    """The covariance of predicted and real effects, over all arms: 0 if effects are equal."""
     if not varies(predicted):
         return sample.estimate(np.zeros(len(scores)))
     spread, centred = (a - sample.weight @ a / sample.total for a in (predicted, scores))

@@ -47,7 +47,7 @@ def verdict(evidence: Evidence) -> dict[str, Any]:
         sentences.append("That could be chance: there is no evidence of an average effect.")
     if differs and evidence.model_varies:
         sentences.append(
-            "The effect differs between users, and on held-out rows the model tells who responds more."
+            "The effect differs between users, and the model can tell who responds more."
         )
     elif differs:
         sentences.append(

@@ -18,7 +18,7 @@ _CHUNK = 32_768
 
 
 def _terms(study: Study) -> Basis:
-    """The design's columns, but with whole lines, and each feature's commonest category as its base."""
+    """The design's columns, but with unbounded lines, and less each commonest category."""
     b = study.x.linear
     ramp = b.kind == Column.RAMP
     low, high = np.where(ramp, -np.inf, b.low), np.where(ramp, np.inf, b.high)

@@ -1,4 +1,4 @@
-"""The training loop. Batches are drawn outside it, so its compiled form suits any number of rows."""
+"""The training loop. Batches are drawn outside, so one compilation suits any number of rows."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -40,7 +40,7 @@ def whole_numbers(column: pl.Series, role: str) -> Floats:
         raise InputError(
             "not_numeric",
             f"The {role} column {shown(column.name)} must hold numbers or true/false, but is of "
-            f"type {kind}{f' (it has {examples})' if examples else ''}. Correct it and upload again.",
+            f"type {kind}{f' (it has {examples})' if examples else ''}. Correct the file.",
         )
     values = numbers(column)
     _refuse_gaps(np.isnan(values), column, role)

@@ -99,7 +99,11 @@ class _Booster:
         return data, self.weight[rows] * (y - self._mean(eta))
 
     def _mean(self, eta: Floats) -> Floats:
-        return eta if self.link == "identity" else np.asarray({"logit": expit, "log": np.exp}[self.link](eta))
+        return (
+            eta
+            if self.link == "identity"
+            else np.asarray({"logit": expit, "log": np.exp}[self.link](eta))
+        )
 
     def params(self, settings: Boosting, leaves: int) -> dict[str, Any]:
         rows = len(self.task.training_rows(0))

@@ -15,14 +15,15 @@ from models.arrays import Floats, Ints
 from models.encoding.features import Feature
 from models.scorers.algebra import affine, combine
 from models.scorers.nodes import Basis, Column, Scorer
-from models.scorers.program import predict
-from models.trees.bins import Bins, bin_features
+from models.scorers.program import Program, predict
+from models.trees.bins import MAX_BINS, Bins, bin_features
 
 # Half the memory of the table. These columns only steer a fit; scorers work in float64.
 Columns = NDArray[np.float32]
 # feature, kind, low, high, center, scale
 BasisColumn = tuple[int, int, float, float, float, float]
 
+_CHUNK = 8_192
 _SAMPLE_ROWS = 40_000
 _INDICATOR_BUDGET = 240
 _MIN_CATEGORY_ROWS = 5
@@ -33,9 +34,14 @@ def basis(columns: Sequence[BasisColumn]) -> Basis:
     return Basis(fields[0].astype(np.int64), fields[1].astype(np.int64), *fields[2:])
 
 
-def evaluate(scorer: Scorer, x: Floats) -> Columns:
-    chunks = [predict(scorer, x[at : at + 65_536]) for at in range(0, len(x), 65_536)]
-    return np.concatenate(chunks, dtype=np.float32)
+def evaluate(scorer: Scorer, x: Floats, rows: Ints | None = None) -> Columns:
+    """A chunk at a time, so that no float64 copy of all the rows is made."""
+    program = Program(scorer, x.shape[1])
+    columns = np.empty((len(x if rows is None else rows), scorer.width), np.float32)
+    for at in range(0, len(columns), _CHUNK):
+        chunk = slice(at, at + _CHUNK)
+        columns[chunk] = program(x[chunk] if rows is None else x.take(rows[chunk], axis=0))
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,20 @@ class Design:
     @cached_property
     def bins(self) -> Bins:
         return bin_features(self.x, self.features)
+
+    @cached_property
+    def bin_values(self) -> Floats:
+        """Features × bins: each bin's mean, with wild values held as they are in `linear`."""
+        values = np.zeros((len(self.features), MAX_BINS))
+        b = self.linear
+        for at in np.flatnonzero(b.kind == Column.RAMP):
+            j, size = b.feature[at], self.bins.sizes[b.feature[at]]
+            codes = self.bins.codes[j, self.sample]
+            held = np.clip(self.x[self.sample, j], b.low[at], b.high[at])
+            sums, counts = (np.bincount(codes, w, MAX_BINS)[:size] for w in (held, None))
+            filled = np.flatnonzero(counts)
+            values[j] = np.interp(np.arange(MAX_BINS), filled, sums[filled] / counts[filled])
+        return values
 
     @cached_property
     def linear(self) -> Basis:
@@ -128,16 +148,13 @@ class Design:
         if variances[-1] < 1e-8:
             return None
         rotation = rotation[:, variances > 1e-3 * variances[-1]][:, ::-1] / np.sqrt(variances[-1])
-        line = basis([self._linear_column(column)])
+        line = basis([self.linear_column(column)])
         bent = combine([(ramps, np.eye(ramps.width)), (line, -slopes[None, :])], -means)
         return affine(bent, rotation)
 
-    def _linear_column(self, at: int) -> BasisColumn:
+    def linear_column(self, at: int) -> BasisColumn:
         b = self.linear
         return b.feature[at], b.kind[at], b.low[at], b.high[at], b.center[at], b.scale[at]
-
-    def linear_columns(self, columns: Ints) -> Basis:
-        return basis([self._linear_column(int(at)) for at in columns])
 
 
 def _standardised(j: int, present: Floats) -> BasisColumn:

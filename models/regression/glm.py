@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import helmert
@@ -16,7 +17,7 @@ from models.regression.task import Task
 from models.scorers.algebra import combine
 from models.scorers.nodes import Scorer
 
-LINEAR, CURVED, CROSSED = range(3)
+LINEAR, CURVED, RULES = range(3)
 _MAX_COEFFICIENTS = 700
 _MAX_STEPS = 15
 
@@ -35,7 +36,12 @@ class Term:
 class Solution:
     scorer: Scorer  # on the link's scale, a column for each arm
     coefficients: Floats  # the intercept and then the terms' columns × arms
-    pull: Floats  # each row's weighted residual: the gradient for a new column
+    # What a search for further columns needs: the columns so far, their prior variances (arm codes
+    # × columns), and each row's gradient and curvature in units of the noise.
+    columns: Columns
+    variances: Floats
+    pull: Floats
+    curvature: Floats
 
 
 class Regression:
@@ -63,21 +69,26 @@ class Regression:
             self.center = logit(np.clip(mean, 0.5 / len(y), 1 - 0.5 / len(y)))
         self.y = y
 
-    def solve(self, terms: list[Term], start: Floats | None = None) -> Solution:
-        """`start` holds the coefficients of a model with the first few of these terms."""
+    def solve(self, terms: list[Term], start: Solution | None = None) -> Solution:
+        """`start` is the solution with the first few of these terms."""
         z = np.hstack([np.ones((len(self.rows), 1), np.float32), *(t.values for t in terms)])
-        coding = self._arm_coding()
+        coding = self.coding
         prior, free = _prior(terms, coding.shape[1])
         theta = np.zeros((coding.shape[1], z.shape[1]))
         if start is not None:
-            theta[:, : len(start)] = np.linalg.solve(coding, start.T)
+            known = start.columns.shape[1]
+            theta[:, :known] = np.linalg.solve(coding, start.coefficients.T)
+            # Variances that have sunk to the spike would be slow to come back.
+            variances = np.full(theta.shape, 0.02)
+            variances[:, :known] = np.maximum(start.variances, 1e-4)
+            prior.variance = variances.ravel()[free]
         eta = self._linear_predictor(z, theta, coding)
         used, moved, gram = 0.0, np.inf, np.empty(0)
         for step in range(_MAX_STEPS):
             pull, curvature = self._working_values(eta, settled=step > 1 or start is not None)
             # The Gram matrix only sets the step's direction, so a slightly stale one will do.
             if step == 0 or (self.link != "identity" and moved > 0.1):
-                gram = self._gram(z, curvature, coding)[np.ix_(free, free)]
+                gram = self.gram(z, curvature, coding)[np.ix_(free, free)]
                 gram_weight = curvature.sum()
             gram, gram_weight = gram * (curvature.sum() / gram_weight), curvature.sum()
             by_arm = np.stack([pull[b].astype(np.float32) @ z[b] for b in self.blocks])
@@ -104,9 +115,16 @@ class Regression:
         scorer = combine(
             zip((term.scorer for term in terms), parts[1:], strict=False), parts[0][0] + self.center
         )
-        return Solution(scorer, coefficients, self._working_values(eta, settled=True)[0])
+        variances = np.zeros(theta.shape)
+        variances.ravel()[free] = prior.variance
+        pull, curvature = self._working_values(eta, settled=True)
+        dispersion = self._dispersion(pull, curvature, used)
+        return Solution(
+            scorer, coefficients, z, variances, pull / dispersion, curvature / dispersion
+        )
 
-    def _arm_coding(self) -> Floats:
+    @cached_property
+    def coding(self) -> Floats:
         """Arms × (what all share, any treatment against none, the treated against each other)."""
         arms = len(self.blocks)
         if arms == 1:
@@ -145,7 +163,7 @@ class Regression:
         floor = 0.5 * self.sample.total / len(pull) if self.link == "logit" else 1e-9
         return float(max(sums @ sums / curvature.sum() / unused, floor))
 
-    def _gram(self, z: Columns, curvature: Floats, coding: Floats) -> Floats:
+    def gram(self, z: Columns, curvature: Floats, coding: Floats) -> Floats:
         root = np.sqrt(curvature)
         by_arm = np.zeros((len(self.blocks), z.shape[1], z.shape[1]))
         for gram, block in zip(by_arm, self.blocks, strict=True):

@@ -1,19 +1,18 @@
-"""A linear model that grows curves, then products of two features, where its residuals ask."""
+"""A linear model that grows curves and rules where its residuals ask."""
 
 import numpy as np
 from scipy.special import chdtrc
 
 from models.arrays import Floats, Ints
 from models.regression.design import Columns
-from models.regression.glm import CROSSED, CURVED, Regression, Solution, Term, linear_term
+from models.regression.glm import CURVED, Regression, Solution, Term, linear_term
 from models.regression.names import LinkName
+from models.regression.rules import RuleSearch
 from models.regression.task import Task
-from models.scorers.algebra import product
 from models.scorers.nodes import Scorer
 
 _MAX_CURVES = 14
-_MAX_PRODUCTS = 12
-_LEADING_COLUMNS = 10
+_ROUNDS = 6
 
 
 class _Screen:
@@ -25,9 +24,9 @@ class _Screen:
         pull[regression.rows, regression.arm] = solution.pull
         self.pull = pull[task.design.sample]
 
-    def statistics(self, columns: Columns, factor: Columns | float = 1.0) -> Floats:
-        """χ² for each column (times `factor`): shared by the arms, and summed over them."""
-        pull = self.pull * factor
+    def statistics(self, columns: Columns) -> Floats:
+        """χ² for each column: shared by the arms, and summed over them."""
+        pull = self.pull
         sums, squares = pull.T @ columns, (pull**2).T @ columns**2 + 1e-30
         shared = sums.sum(axis=0) ** 2 / squares.sum(axis=0)
         return np.stack([shared, (sums**2 / squares).sum(axis=0)], dtype=np.float64)
@@ -62,38 +61,20 @@ def _curves(
     ]
 
 
-def _products(
-    task: Task, regression: Regression, solution: Solution, terms: list[Term]
-) -> list[Term]:
-    design, screen = task.design, _Screen(task, regression, solution)
-    sample, feature = design.matrix[design.sample], design.linear.feature
-    strength = np.abs(solution.coefficients[1 : 1 + len(feature)]).max(axis=1)
-    leading = np.argsort(-strength, kind="stable")[:_LEADING_COLUMNS]
-    p_values = np.stack(
-        [screen.p_values(screen.statistics(sample, sample[:, [a]])) for a in leading]
-    )
-    p_values[feature[leading, None] == feature] = 1
-    for rank, column in enumerate(leading):
-        p_values[rank + 1 :, column] = 1
-    chosen = _best(p_values.ravel(), min(0.01, 0.1 / p_values.size), _MAX_PRODUCTS)
-    if not len(chosen):
-        return []
-    left, right = leading[chosen // len(feature)], chosen % len(feature)
-    scorer = product(design.linear_columns(left), design.linear_columns(right))
-    values = terms[0].values[:, left] * terms[0].values[:, right]
-    return [Term(scorer, values, CROSSED, np.arange(len(chosen)))]
-
-
 def fit_spline(task: Task, link: LinkName) -> list[Scorer]:
-    fits = []
-    for k in range(len(task.labels)):
-        regression = Regression(task, k, link)
-        terms = [linear_term(task, regression.rows)]
-        solution = regression.solve(terms)
+    return [_fit(task, Regression(task, k, link)) for k in range(len(task.labels))]
+
+
+def _fit(task: Task, regression: Regression) -> Scorer:
+    terms = [linear_term(task, regression.rows)]
+    solution, search = regression.solve(terms), RuleSearch(task.design, regression)
+    for _ in range(_ROUNDS):
         # With the larger shapes out of the residuals, fainter curves show.
-        for grow in (_curves, _products, _curves):
-            if added := grow(task, regression, solution, terms):
-                terms += added
-                solution = regression.solve(terms, solution.coefficients)
-        fits.append(solution.scorer)
-    return fits
+        if curves := _curves(task, regression, solution, terms):
+            terms += curves
+            solution = regression.solve(terms, solution)
+        if task.deadline.passed or (rules := search.next_term(solution)) is None:
+            break
+        terms.append(rules)
+        solution = regression.solve(terms, solution)
+    return solution.scorer

@@ -8,7 +8,7 @@ from models.arrays import Floats
 from models.selection.aggregation import q_aggregate
 from models.selection.criteria import Criterion
 
-NU = 0.1
+NU = 0.3
 # In steps down a tree. Below this, a model is a small part of a request's time.
 CHEAP_ENOUGH = 12_000
 
@@ -26,7 +26,7 @@ def blend_weights(
         weights = np.zeros(len(predictions))
         mine = [predictions[at] for at in allowed]
         if ensemble:
-            weights[allowed] = q_aggregate(mine, criterion.labels, criterion.weight, NU)
+            weights[allowed] = q_aggregate(mine, criterion.labels, criterion.blending_weight, NU)
         else:
             weights[allowed[int(np.argmin([criterion.score(p) for p in mine]))]] = 1
         return weights

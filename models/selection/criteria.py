@@ -15,10 +15,12 @@ class Criterion:
     labels: Floats  # rows × treated arms
     emphasis: Floats  # likewise
     sample: Sample
+    # How precise each label is. The score ignores this, as the paper's does; blending need not.
+    precision: Floats | float = 1.0
 
     @property
-    def weight(self) -> Floats:
-        return self.emphasis * self.sample.weight[:, None]
+    def blending_weight(self) -> Floats:
+        return self.emphasis * self.precision * self.sample.weight[:, None]
 
     def _losses(self, effects: Floats) -> Floats:
         return np.asarray(np.mean(self.emphasis * (self.labels - effects) ** 2, axis=1))
@@ -38,4 +40,9 @@ def criterion(selection: Selection, nuisances: Nuisances, rows: Mask) -> Criteri
     elif selection == "r_loss":
         regressions = [nuisances.residuals(k).as_regression() for k in nuisances.treated_arms]
         labels, emphasis = (np.column_stack(part) for part in zip(*regressions, strict=True))
-    return Criterion(labels[rows], emphasis[rows], nuisances.problem.sample[rows])
+    problem, shares = nuisances.problem, nuisances.assignment.shares
+    # Weights that depend on confounders would shift the effect that is aimed at.
+    if selection != "cfcv" or shares is None or problem.confounders:
+        return Criterion(labels[rows], emphasis[rows], problem.sample[rows])
+    precision = 1 / (1 / shares[rows, :1] + 1 / shares[rows, 1:])
+    return Criterion(labels[rows], emphasis[rows], problem.sample[rows], precision)

@@ -13,5 +13,6 @@ def compile_kernels() -> None:
     x, rows, weight = np.arange(4.0)[:, None], np.arange(4), np.ones(4)
     bins = bin_features(x, [Feature("x", "number")])
     tree = grow_tree(bins, rows, statistics(weight, True, x), 1, engine.SQUARED, Limits(1, 1))
+    engine.histograms(bins.codes, rows, np.ones((4, 4)))
     means = engine.honest_means(tree.nodes, tree.leaves_of(bins, rows), rows, weight, x)
     predict(as_scorer(bins, [tree], [means]), x)

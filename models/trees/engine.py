@@ -34,6 +34,15 @@ def accumulate(codes: Array, rows: Ints, stats: Floats, histogram: Floats) -> No
             histogram[code, e] += fourth
 
 
+@kernel
+def histograms(codes: Array, rows: Ints, stats: Floats) -> Floats:
+    """Features × bins × statistics."""
+    sums = np.zeros((len(codes), MISSING_CODE + 1, stats.shape[1]))
+    for feature in range(len(codes)):
+        accumulate(codes[feature], rows, stats, sums[feature])
+    return sums
+
+
 @inlined
 def _value(sums: Floats, targets: int, criterion: int) -> float:
     total = -np.inf if criterion == BEST else 0.0
@@ -162,7 +171,7 @@ def grow(
     residuals: Floats,
     seed: int,
 ) -> tuple[Ints, Array]:
-    """The tree's nodes, and for each the set of bins that go left. `rows` and `stats` are reordered."""
+    """The nodes, and for each the set of bins that go left. `rows` and `stats` are reordered."""
     most = int(min(2 * len(rows) / max(limits[MIN_ROWS], 1), 2 ** (limits[MAX_DEPTH] + 1))) + 1
     tree, sets = np.full((most, 4), -1), np.zeros((most, SET_WORDS), np.uint64)
     spans = np.zeros((most, 3), np.int64)  # first row, end, depth

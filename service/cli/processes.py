@@ -31,7 +31,7 @@ def prepare() -> Installation:
 def listen(host: str, port: int) -> socket.socket:
     """Bound before anything slow, so that a port in use is known at once."""
     try:
-        # The protocol must be named, or asyncio leaves TCP_NODELAY off and each request waits 40 ms.
+        # Unless the protocol is named, asyncio leaves TCP_NODELAY off: 40 ms a request.
         family, kind, protocol, _, address = socket.getaddrinfo(
             host, port, proto=socket.IPPROTO_TCP
         )[0]
@@ -56,7 +56,7 @@ def server_config(workers: int = 1) -> uvicorn.Config:
         proxy_headers=False,
         ws="none",
         lifespan="on",
-        # Longer than a proxy's usual 60 seconds, so that it is the proxy that closes idle connections.
+        # Longer than a proxy's usual 60 seconds, so that the proxy closes idle connections.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
         # A first start compiles the scorers.

@@ -45,6 +45,6 @@ class Database:
     def write(self) -> Iterator[Connection]:
         with self.engine.begin() as connection:
             if self.is_sqlite:
-                # A transaction that reads first would otherwise fail at once if another had written.
+                # Else a transaction that reads first fails at once if another has written.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection

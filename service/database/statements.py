@@ -12,7 +12,9 @@ def upsert(connection: Connection, table: Table, **on_conflict: Any) -> Any:
         sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
     )
     inserted = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=on_conflict or inserted)
+    return insert.on_conflict_do_update(
+        index_elements=table.primary_key, set_=on_conflict or inserted
+    )
 
 
 def page(connection: Connection, query: Select[Any], limit: int, offset: int) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from service.http.conventions import ProblemDocument
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 details { border-top: 1px solid #ddd; padding: .4rem 0 } summary { cursor: pointer }
-td { padding: .1rem 1rem .1rem 0; vertical-align: top } pre { background: #f4f4f4; padding: .6rem; overflow: auto }
+td { padding: .1rem 1rem .1rem 0; vertical-align: top }
+pre { background: #f4f4f4; padding: .6rem; overflow: auto }
 """
 
 

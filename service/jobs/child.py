@@ -1,4 +1,4 @@
-"""The process that runs jobs. It serves one after another, so that only the first pays for imports."""
+"""The process that runs jobs. It takes one after another, so only the first pays for imports."""
 
 import importlib
 import multiprocessing

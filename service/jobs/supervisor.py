@@ -99,7 +99,7 @@ class Supervisor:
             self._child.join()
             detail = f"The job's process ended with status {self._child.exitcode}."
             if self._child.exitcode == -signal.SIGKILL:
-                detail = "The job's process was killed, most likely for want of memory. Use fewer rows or columns."
+                detail = "The job was killed, most likely for want of memory. Use fewer rows."
             queue.fail(database, claim, "worker_died", detail)
             return False
 

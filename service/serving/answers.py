@@ -162,7 +162,7 @@ def _own_prices(row: User | InputError) -> dict[str, Any]:
 def _usual_terms(
     model: ServedModel, question: DecideQuestion, rows: Sequence[User | InputError]
 ) -> list[float] | None:
-    """The request's own terms, if they are whole. A fault that no row could mend fails the request."""
+    """The request's terms, if they are whole. A fault that no row could mend fails it."""
     try:
         return terms_of(question, model.arms)
     except InputError as error:

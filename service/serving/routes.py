@@ -74,7 +74,7 @@ async def _post(request: Request) -> Response:
     if request.scope["query_string"]:
         raise InputError(
             "invalid_request",
-            f"With JSON the fields go in the body. A table needs the Content-Type {ARROW} or {PARQUET}.",
+            f"With JSON the fields go in the body. A table is sent as {ARROW} or {PARQUET}.",
         )
     body = bytearray()
     async for chunk in request.stream():
@@ -92,7 +92,7 @@ def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str,
         _get,
         name=name,
         summary=f"{summary}, for one user",
-        description="Give `user_id`, or each feature as `x.NAME=value`, or both. An empty value is missing.",
+        description="Give `user_id`, or each feature as `x.NAME=value` (empty if missing), or both.",
         response_model=one,
         openapi_extra=query_documentation(question, example | {"user_id": "42"}),
     )

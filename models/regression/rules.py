@@ -1,0 +1,200 @@
+"""Finds rules that a linear model lacks: steps, hinges, and products of up to three such factors.
+
+As in MARS, a new rule is a known one times a function of one feature. Histograms give every such
+pair a rough score; the best few are then tested exactly, beside the columns already there.
+"""
+
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from models.arrays import Array, Floats
+from models.regression.design import BasisColumn, Columns, Design, basis, evaluate
+from models.regression.glm import RULES, Regression, Solution, Term
+from models.scorers.algebra import product
+from models.scorers.nodes import Column
+from models.trees.bins import MAX_BINS
+from models.trees.engine import histograms
+
+Rule = tuple[BasisColumn, ...]
+STEP, HINGE, LINE = range(3)
+# No value equals this, so the column is always 1.
+_ONE: BasisColumn = (0, Column.EQUALS, np.inf, np.inf, -1, 1)
+_LEADERS = 3  # of the shared columns, and as many again of those that differ by arm
+_PARENTS = 14
+_SHORTLIST = 20
+_ADDED_AT_ONCE = 8
+_MIN_SUPPORT = 12
+
+
+@dataclass
+class RuleSearch:
+    design: Design
+    regression: Regression
+    chosen: list[Rule] = field(default_factory=list)
+    _explored: set[Rule] = field(default_factory=set)
+
+    def next_term(self, solution: Solution) -> Term | None:
+        parents = self._parents(solution)
+        # As high as the best of this many noise candidates would be about one time in ten.
+        threshold = 2 * np.log(5 * _PARENTS * len(self.design.features)) + 3
+        shortlist = self._shortlist(solution, parents, threshold / 3)
+        if not shortlist:
+            return None
+        values = self._values(shortlist)
+        picked = self._forward_selection(solution, values, threshold)
+        if not picked:
+            return None
+        rules = [shortlist[at] for at in picked]
+        self.chosen += rules
+        depth = max(map(len, rules))
+        padded = [rule + (_ONE,) * (depth - len(rule)) for rule in rules]
+        scorer = reduce(product, [basis(factors) for factors in zip(*padded, strict=True)])  # type: ignore[arg-type]
+        return Term(scorer, values[:, picked], RULES, np.arange(len(rules)))
+
+    def _values(self, rules: list[Rule]) -> Columns:
+        factors = list({factor: None for rule in rules for factor in rule} | {_ONE: None})
+        columns = evaluate(basis(factors), self.design.x, self.regression.rows).T.copy()
+        at = dict(zip(factors, columns, strict=True))
+        return np.stack([reduce(np.multiply, map(at.get, rule), at[_ONE]) for rule in rules]).T
+
+    def _parents(self, solution: Solution) -> list[Rule]:
+        """No factor; the parts of the latest rules; and the leading features, whole and halved."""
+        design, parents = self.design, list[Rule]()
+        for rule in reversed(self.chosen):
+            parts = [rule[:at] + rule[at + 1 :] for at in range(len(rule))]
+            parents += [rule, *parts] if len(rule) < 3 else parts
+        coefficients = solution.coefficients[1 : 1 + design.linear.width]
+        strengths = np.abs(coefficients.mean(axis=1)), np.ptp(coefficients, axis=1)
+        leaders = _LEADERS if self.chosen or coefficients.shape[1] > 1 else 2 * _LEADERS
+        ranked = [np.argsort(-strength, kind="stable") for strength in strengths if strength.any()]
+        leading: list[Rule] = []
+        for at in np.array(ranked, int).T.ravel()[: 4 * leaders].tolist():
+            j = int(design.linear.feature[at])
+            leading.append((design.linear_column(at),))
+            if design.linear.kind[at] == Column.RAMP and design.bins.sizes[j] > 2:
+                below = np.mean(design.x[design.sample, j, None][:2000] <= design.bins.edges[j], 0)
+                leading.append((self._factor(j, STEP, int(np.abs(below - 0.5).argmin()), True),))
+        fresh = [
+            [rule for rule in rules if rule not in self._explored] for rules in (parents, leading)
+        ]
+        rules = list(dict.fromkeys([(), *fresh[0][: _PARENTS - 4], *fresh[1]]))[:_PARENTS]
+        self._explored.update(rules)
+        return rules
+
+    def _shortlist(self, solution: Solution, parents: list[Rule], least: float) -> list[Rule]:
+        design, regression = self.design, self.regression
+        # The second pair of statistics is for the contrast of the arms, where there is one.
+        contrast = regression.coding[regression.arm, min(1, len(regression.coding) - 1)]
+        pull, curvature = solution.pull, solution.curvature
+        stats, sums = np.empty((len(pull), 4)), []
+        for parent in self._values(parents).T:
+            stats[:, 0], stats[:, 1] = parent * pull, parent * parent * curvature
+            stats[:, 2], stats[:, 3] = stats[:, 0] * contrast, stats[:, 1] * contrast**2
+            sums.append(histograms(design.bins.codes, regression.rows, stats)[:, :MAX_BINS].copy())
+        by_bin = np.moveaxis(np.array(sums), -1, 0)
+        codes = 2 * min(2, len(regression.coding))
+        scores = _rough_scores(by_bin[:codes:2], by_bin[1:codes:2], design).max(axis=1)
+        cuts, best = scores.argmax(axis=-1), scores.max(axis=-1)  # shapes × parents × features
+        rules: dict[Rule, None] = {}
+        for flat in np.argsort(-best, axis=None, kind="stable")[:_SHORTLIST].tolist():
+            shape, parent, j = (int(at) for at in np.unravel_index(flat, best.shape))
+            if best[shape, parent, j] < least:
+                break
+            cut = int(cuts[shape, parent, j])
+            # Either side of a cut gives one rule; which suits depends on what else is there.
+            for up in (True, False):
+                rules[tuple(sorted((*parents[parent], self._factor(j, shape, cut, up))))] = None
+            rules[(self._factor(j, shape, cut, True),)] = rules[parents[parent]] = None
+        return [rule for rule in rules if rule and rule not in self.chosen]
+
+    def _factor(self, j: int, shape: int, cut: int, up: bool) -> BasisColumn:
+        """A step or a hinge after bin `cut` that is 0 on one side, and for a missing value."""
+        design = self.design
+        if design.bins.categorical[j]:
+            return j, Column.EQUALS, cut, cut, 0, 1
+        line = design.linear_column(int(np.argmax(design.linear.feature == j)))
+        if shape == LINE:
+            return line
+        low, high = design.bin_values[j, cut : cut + 2].tolist()
+        scale = 1 / (high - low) if shape == STEP and high > low else line[5]
+        if shape == HINGE:
+            low, high = (low, line[3]) if up else (line[2], low)
+        return (
+            (j, Column.RAMP, low, high, low, scale)
+            if up
+            else (j, Column.RAMP, low, high, high, -scale)
+        )
+
+    def _forward_selection(
+        self, solution: Solution, values: Columns, threshold: float
+    ) -> list[int]:
+        """Add the rule of largest χ² given all the others, while that is above the threshold."""
+        regression, known = self.regression, solution.columns.shape[1]
+        coding = regression.coding[:, :2]
+        gram = regression.gram(np.hstack([solution.columns, values]), solution.curvature, coding)
+        old = np.tile(np.arange(known + values.shape[1]) < known, coding.shape[1])
+        precision = gram[np.ix_(old, old)] * (1 + 1e-10 * np.eye(old.sum()))
+        precision += np.diag(1 / solution.variances[:2].ravel())
+        cross = gram[np.ix_(old, ~old)]
+        spread = gram[np.ix_(~old, ~old)] - cross.T @ cho_solve(cho_factor(precision), cross)
+        pulls = (solution.pull[:, None] * coding[regression.arm]).T.astype(np.float32)
+        scores, size = (pulls @ values).ravel().astype(float), np.diag(gram)[~old] + 1e-300
+        # Where residuals are wilder than usual, as on a few large orders, a rule must do more.
+        wildness = np.maximum((pulls**2 @ values**2).ravel() / size, 1)
+        enough = np.tile(np.count_nonzero(values, axis=0) >= _MIN_SUPPORT, coding.shape[1])
+        picked: list[int] = []
+        for _ in range(_ADDED_AT_ONCE):
+            left = np.diag(spread)
+            usable = enough & (left > 1e-4 * size)
+            statistics = np.where(usable, scores**2 / np.where(usable, left * wildness, 1), 0)
+            at = int(statistics.argmax())
+            if statistics[at] < threshold:
+                break
+            picked.append(at % values.shape[1])
+            share = spread[at] / spread[at, at]
+            scores, spread = scores - share * scores[at], spread - np.outer(share, spread[at])
+        return list(dict.fromkeys(picked))
+
+
+def _rough_scores(pull: Floats, curvature: Floats, design: Design) -> Floats:
+    """χ² for each shape and cut, given the parent alone.
+
+    The inputs are codes × parents × features × bins; the output has shapes in front.
+    """
+
+    def above(by_bin: Floats) -> Floats:
+        return np.asarray(by_bin.sum(axis=-1, keepdims=True) - np.cumsum(by_bin, axis=-1))
+
+    def total(by_bin: Floats) -> Floats:
+        return np.asarray(by_bin.sum(axis=-1, keepdims=True))
+
+    def statistic(score: Floats, variance: Floats, usable: Array) -> Floats:
+        usable = usable & (variance > 1e-6 * mass)
+        return np.divide(score**2, variance, out=np.zeros(usable.shape), where=usable)
+
+    mass = total(curvature) + 1e-100
+    pull = pull - curvature * total(pull) / mass
+    categorical = design.bins.categorical[:, None]
+    side = np.where(categorical, curvature, above(curvature))
+    inner = np.minimum(side, mass - side) > 0.004 * mass
+    rising = np.diff(design.bin_values, append=design.bin_values[:, -1:]) > 0
+    step_score = np.where(categorical, pull, above(pull))
+    step = statistic(step_score, side * (1 - side / mass), inner & (categorical | rising))
+
+    x = design.bin_values - design.bin_values[:, :1]
+    x = x / np.maximum(x[:, -1:], 1e-300)
+    x = x - total(curvature * x) / mass
+    x = x / np.sqrt(total(curvature * x * x) / mass + 1e-12)
+    slope = total(pull * x)
+    line = statistic(slope, total(curvature * x * x), (np.arange(MAX_BINS) == 0) & rising)
+    # A hinge is judged by what it adds to the line, plus the line's own score.
+    first, second = above(curvature * x), above(curvature * x * x)
+    level, along = first - x * side, second - x * first
+    variance = along - x * level - (level**2 + along**2) / mass
+    bend = above(pull * x) - x * above(pull) - along * slope / mass
+    hinge = statistic(bend, variance, inner & rising)
+    hinge = np.where(hinge > 2, hinge + slope**2 / mass, 0)
+    return np.stack([step, hinge, line])

@@ -1,0 +1,229 @@
+import io
+
+import polars as pl
+import pytest
+
+from service.serving.tables import ARROW, PARQUET
+from tests.server import assert_problem
+from tests.service.conftest import shop_spec, shop_table
+
+PERSUADABLE = {"segment": "persuadable", "age": 34}
+
+
+def ask(server, route, features=PERSUADABLE, **fields):
+    query = {f"x.{name}": value for name, value in features.items()}
+    return server.get(route, params={"model": "shop"} | query | fields)
+
+
+def post_table(server, route, table, media_type=ARROW, **fields):
+    body = io.BytesIO()
+    (table.write_ipc_stream if media_type == ARROW else table.write_parquet)(body)
+    params, headers = {"model": "shop"} | fields, {"Content-Type": media_type}
+    response = server.post(route, params=params, content=body.getvalue(), headers=headers)
+    assert response.headers["content-type"] == media_type, response.text
+    return (pl.read_ipc_stream if media_type == ARROW else pl.read_parquet)(response.content)
+
+
+def test_the_worked_example(server):
+    """Whoever buys anyway is not treated; whoever goes from 0.2 to 0.4 is, for a gain of 100."""
+    table = shop_table(3_000).filter(pl.col("group") != "coupon")
+    server.run("/jobs", **shop_spec(server.upload(table), "spring", learners=None))
+    loyal, persuadable = (
+        ask(
+            server, "/decide", {"segment": segment, "age": 34}, model="spring", price=1000, cost=100
+        ).json()
+        for segment in ("loyal", "persuadable")
+    )
+    assert (loyal["treat"], loyal["arm"]) == (False, "holdout")
+    assert loyal["gain"] == pytest.approx(-100, abs=10)
+    assert persuadable == {
+        "model": "spring",
+        "version": 1,
+        "outcome": "purchase",
+        "effects": {"ad": pytest.approx(0.2, abs=0.01)},
+        "treat": True,
+        "arm": "ad",
+        "gain": pytest.approx(100, abs=10),
+    }
+
+
+def test_at_equality_nobody_is_treated(server, shop):
+    effect = ask(server, "/effect").json()["effects"]["coupon"]
+    answer = ask(server, "/decide", price=1, cost=repr(effect))
+    assert (answer.json()["gain"], answer.json()["treat"]) == (0, False)
+    assert answer.headers["cache-control"] == "no-store"
+
+
+@pytest.mark.parametrize(
+    ("fields", "arm", "gain"),
+    [
+        ({"cost": 100}, "coupon", 200),
+        ({"cost.ad": 50, "cost.coupon": 250}, "ad", 150),
+        ({"cost": 100, "arms": "ad"}, "ad", 100),
+        ({"cost.ad": 100, "arms": "holdout,ad"}, "ad", 100),
+        # The coupon is redeemed by the 0.5 who buy with it, not only by the 0.3 that it adds.
+        ({"cost": 0, "redemption_cost.coupon": 400}, "ad", 200),
+        ({"cost": 0, "redemption_cost": 400, "arms": "coupon"}, "coupon", 100),
+        ({"cost": 400}, "holdout", -100),
+        ({"cost": 0, "arms": "holdout"}, "holdout", None),
+    ],
+)
+def test_costs_and_eligible_arms(server, shop, fields, arm, gain):
+    answer = ask(server, "/decide", price=1000, **fields).json()
+    assert (answer["arm"], answer["treat"]) == (arm, arm != "holdout")
+    assert answer["gain"] == (gain and pytest.approx(gain, abs=25))
+
+
+def test_a_row_gets_the_same_answer_by_every_route(server, shop):
+    users = [PERSUADABLE, {"segment": "loyal", "age": 900}, {"segment": "new", "age": None}]
+    prices = {"price": 1000, "cost": 60, "redemption_cost": 100}
+    single = [ask(server, "/decide", user, **prices).json() for user in users]
+    heading = {key: single[0][key] for key in ("model", "version", "outcome")}
+    for at, user in enumerate(users):
+        server.ok("PUT", f"/users/route-{at}", json={"features": user})
+        assert ask(server, "/decide", {}, user_id=f"route-{at}", **prices).json() == single[at]
+        assert (
+            server.ok("POST", "/decide", json={"model": shop, "features": user} | prices)
+            == single[at]
+        )
+    rows = [{"features": user} for user in users] + [{"user_id": f"route-{at}"} for at in range(3)]
+    batch = server.ok("POST", "/decide", json={"model": shop, "rows": rows * 40} | prices)
+    assert [heading | result for result in batch["results"]] == single * 80
+    expected = [(*one["effects"].values(), one["treat"], one["arm"], one["gain"]) for one in single]
+    ids = pl.DataFrame({"user_id": [f"route-{at}" for at in range(3)]})
+    scores = server.run("/scores", model=shop, dataset=server.upload(pl.DataFrame(users)), **prices)
+    for table in (
+        post_table(server, "/decide", pl.DataFrame(users), **prices),
+        post_table(server, "/decide", pl.DataFrame(users), PARQUET, **prices),
+        post_table(server, "/decide", ids, **prices),
+        pl.read_parquet(server.get(f"/datasets/{scores['dataset']}/download").content),
+    ):
+        assert (
+            table.select(
+                *(f"effect.{arm}" for arm in single[0]["effects"]), "treat", "arm", "gain"
+            ).rows()
+            == expected
+        )
+        assert table["warnings"].to_list() == [None, None, "unseen_category; filled_missing"]
+    assert [w["code"] for w in single[2]["warnings"]] == [
+        "unseen_category",
+        "filled_missing",
+        "filled_missing",
+    ]
+
+
+def test_a_bad_row_fails_alone_and_a_row_may_have_its_own_prices(server, shop):
+    good = {"features": PERSUADABLE}
+    rows = [
+        good,
+        {"features": {"age": 3}},
+        {"user_id": "nobody"},
+        7,
+        good | {"price": True},
+        good | {"price": 10},
+    ]
+    results = server.ok(
+        "POST", "/decide", json={"model": shop, "price": 1000, "cost": 100, "rows": rows}
+    )["results"]
+    codes = [None, "missing_feature", "unknown_user", "invalid_request", "invalid_request", None]
+    assert [result.get("error", {}).get("code") for result in results] == codes
+    assert (results[0]["treat"], results[-1]["treat"]) == (True, False)
+    table = pl.DataFrame({"segment": ["loyal", "loyal"], "age": [float("inf"), 30]})
+    answer = post_table(server, "/decide", table, price=1000, cost=100)
+    assert answer.row(0)[:-1] == (None,) * 6
+    assert "age" in answer["error"][0]
+    assert (answer["treat"][1], answer["error"][1]) == (False, None)
+
+
+def test_an_empty_batch_has_an_empty_answer(server, shop):
+    assert (
+        server.ok("POST", "/decide", json={"model": shop, "price": 1, "cost": 0, "rows": []})[
+            "results"
+        ]
+        == []
+    )
+    empty = pl.DataFrame([PERSUADABLE]).clear()
+    assert post_table(server, "/decide", empty, price=1, cost=0).height == 0
+
+
+def test_outcomes_candidates_and_intervals(server, shop):
+    assert ask(server, "/effect", outcome="spend").json()["effects"]["ad"] == pytest.approx(
+        8, abs=2.5
+    )
+    assert ask(server, "/effect", learner="zero", arms="ad").json()["effects"] == {"ad": 0}
+    board = server.ok("GET", "/models/shop/versions/1")["leaderboard"]
+    best = next(line["id"] for line in board if line["learner"] == "x_learner")
+    assert (
+        ask(server, "/effect", learner="x_learner").json()
+        == ask(server, "/effect", learner=best).json()
+    )
+    blend = sum(
+        line["weight"] * ask(server, "/effect", learner=line["id"]).json()["effects"]["ad"]
+        for line in board
+        if line["outcome"] == "purchase"
+    )
+    assert ask(server, "/effect").json()["effects"]["ad"] == pytest.approx(blend, abs=1e-12)
+    assert_problem(
+        ask(server, "/effect", interval=0.95, learner="constant"), 422, "no_interval", "linear_dml"
+    )
+    for learner in ("linear_dml", "causal_forest"):
+        wide, narrow = (
+            ask(server, "/effect", interval=level, learner=learner).json() for level in (0.95, 0.5)
+        )
+        assert wide["intervals"]["ad"][0] < narrow["intervals"]["ad"][0] < wide["effects"]["ad"]
+        assert wide["intervals"]["ad"][0] < 0.2 < wide["intervals"]["ad"][1]
+
+
+def test_a_yes_no_effect_stays_within_one_far_outside_the_data(server, shop):
+    for line in server.ok("GET", "/models/shop/versions/1")["leaderboard"]:
+        if line["outcome"] == "purchase":
+            answer = ask(server, "/effect", PERSUADABLE | {"age": 1e300}, learner=line["id"]).json()
+            assert all(abs(effect) <= 1 for effect in answer["effects"].values())
+
+
+USER = "x.segment=loyal&x.age=30"
+
+
+@pytest.mark.parametrize(
+    ("query", "status", "code", "mention"),
+    [
+        (f"model=shop&{USER}&cost=1", 422, "price_required", "`price`"),
+        (f"model=shop&{USER}&price=1", 422, "cost_required", "`cost`"),
+        (f"model=shop&{USER}&price=1&cost.ad=1", 422, "cost_required", "coupon"),
+        (f"model=shop&{USER}&price=1&cost.mail=1", 422, "unknown_arm", "mail"),
+        (f"model=shop&{USER}&price=1&cost=1&arms=mail", 422, "unknown_arm", "mail"),
+        (f"model=shop&{USER}&price=1&cost=1&cost.ad=2", 422, "invalid_request", "cost"),
+        (f"model=shop&{USER}&price=NaN&cost=1", 422, "invalid_request", "price"),
+        (f"model=shop&{USER}&price=1e999&cost=1", 422, "invalid_request", "price"),
+        (f"model=shop&{USER}&price=1&cost=1&x.age=31", 422, "invalid_request", "x.age"),
+        (f"model=shop&{USER}&price=1&cost=1&prize=1", 422, "invalid_request", "prize"),
+        (f"model=shop&{USER}&price=1&cost=1&x.b=%ff", 422, "invalid_request", "UTF-8"),
+        (f"model=shop&{USER}&price=1&cost=1&outcome=z", 422, "unknown_outcome", "spend"),
+        (f"model=shop&{USER}&price=1&cost=1&learner=z", 422, "unknown_learner", "zero"),
+        ("model=shop&x.segment=loyal&x.age=old&price=1&cost=1", 422, "wrong_feature_type", "'old'"),
+        ("model=shop&x.segment=loyal&price=1&cost=1", 422, "missing_feature", "'age'"),
+        ("model=shop&user_id=nobody&x.age=1&price=1&cost=1", 404, "unknown_user", "nobody"),
+        (f"model=nothing&{USER}&price=1&cost=1", 404, "unknown_model", "nothing"),
+        (f"model=shop@9&{USER}&price=1&cost=1", 404, "unknown_version", "shop@9"),
+        (f"model=shop@next&{USER}&price=1&cost=1", 404, "unknown_alias", "live"),
+        (f"model=../shop&{USER}&price=1&cost=1", 422, "bad_reference", "../shop"),
+        (f"{USER}&price=1&cost=1", 422, "invalid_request", "model"),
+    ],
+)
+def test_a_bad_query_names_its_cause(server, shop, query, status, code, mention):
+    assert_problem(server.get(f"/decide?{query}"), status, code, mention)
+
+
+@pytest.mark.parametrize("price", ['"NaN"', "NaN", "1e999", "true", '"5"', "[" * 5_000])
+def test_a_bad_price_in_json_is_a_422_in_valid_json(server, shop, price):
+    body = f'{{"model": "shop", "cost": 1, "rows": [], "price": {price}}}'
+    response = server.post("/decide", content=body, headers={"Content-Type": "application/json"})
+    assert (response.status_code, response.json()["status"]) == (422, 422)
+
+
+@pytest.mark.parametrize("media_type", [ARROW, PARQUET])
+def test_a_body_that_is_no_table_is_refused(server, shop, media_type):
+    response = server.post(
+        "/effect?model=shop", content=b"age\n1", headers={"Content-Type": media_type}
+    )
+    assert_problem(response, 422, "unreadable_file")
