@@ -19,6 +19,10 @@ class Case:
     test_features: pl.DataFrame
     test_effects: np.ndarray  # rows x treated arms
 
+    def roles(self) -> dict:
+        columns = {"treatment": "arm", "outcomes": ["y"], "features": self.features.columns}
+        return columns | {"control": 0, "randomized": self.randomized}
+
     def table(self) -> pl.DataFrame:
         return self.features.with_columns(arm=self.arm, y=self.outcome)
 

@@ -33,8 +33,14 @@ def column_type(name: str, dtype: pl.DataType) -> FeatureType:
     )
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """Polars takes a name such as "*" or "^a$" for a pattern, even in a Series' own methods."""
+    return column.alias("cells")
+
+
 def distinct(column: pl.Series) -> tuple[list[object], Ints]:
     """The distinct values, and each row's position among them."""
+    column = unnamed(column)
     if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
         column = column.cast(pl.String)
     if column.dtype.is_float():
@@ -59,6 +65,7 @@ def labels(column: pl.Series) -> tuple[list[str], Ints]:
 
 def numbers(column: pl.Series) -> Floats:
     """A column of numbers, booleans or dates, with NaN where it is missing."""
+    column = unnamed(column)
     if column.dtype.is_temporal():
         microseconds = column.dt.epoch("us").to_numpy().astype(np.float64)
         return np.asarray(microseconds / 1e6 / SECONDS_PER_DAY)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from models.errors import InputError, listed, shown
@@ -13,6 +14,8 @@ from models.problem.roles import Strict
 from models.regression.names import BaseName
 
 GAUSSIAN_PROCESS_ROWS = 20_000
+# Past this, the candidates that cost the most and win the least are left out of the default.
+_AMPLE_ROWS = 20_000
 _TUNED = "Default: tuned."
 
 
@@ -160,7 +163,16 @@ class Candidate:
 
     @property
     def models_outcomes(self) -> bool:
-        return LEARNERS[self.learner].models_outcomes and self.id.split(".")[1:2] != ["stacked"]
+        return (
+            LEARNERS[self.learner].models_outcomes
+            and getattr(self.params, "base", None) != "stacked"
+        )
+
+    @property
+    def is_quick(self) -> bool:
+        """Quick enough to fit even when the time limit has passed."""
+        base = getattr(self.params, "base", None)
+        return self.learner in ("zero", "constant") or base in ("linear", "stacked")
 
     def same_model(self, other: "Candidate") -> bool:
         return (self.learner, self.params.model_dump()) == (
@@ -240,10 +252,7 @@ def require_every_share(problem: Problem, what: str) -> None:
 
 
 def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> list[Candidate]:
-    """What competes to make the doubly robust scores, the slowest first.
-
-    The last is cheap and always runs, whatever the time limit.
-    """
+    """What competes to make the doubly robust scores, the slowest first."""
     small = problem.rows <= 2_000
     paper_network = _candidate(
         "cfrnet.variance",
@@ -256,26 +265,27 @@ def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> lis
     )
     names = ["s_learner.hybrid"]
     if thorough:
-        names += ["gaussian_process"] if small else []
-        names += ["s_learner.boosted", "t_learner.boosted", "s_learner.spline", "t_learner.spline"]
-        names += ["s_learner.glm", "t_learner.glm", "t_learner.linear"]
+        names += ["s_learner.boosted", "gaussian_process"] if small else ["s_learner.boosted"]
+        names += ["t_learner.boosted"] if problem.rows <= _AMPLE_ROWS else []
+        names += ["t_learner.spline"] + ["s_learner.glm", "t_learner.glm"] * _has_link(outcome)
+        names += ["t_learner.linear"]
     return [paper_network, *map(_candidate, [*names, "s_learner.linear"])]
+
+
+def _has_link(outcome: Outcome) -> bool:
+    """Whether a generalised linear model could differ from a linear one."""
+    return outcome.kind != "real" or bool(np.mean(outcome.values > 0) > 0.5)
 
 
 def default_candidates(problem: Problem, outcome: Outcome) -> list[Candidate]:
     # With confounders each outcome model would have to be projected; their stack stands for them.
     candidates = [] if problem.confounders else outcome_models(problem, outcome, thorough=True)
+    names = ["x_learner.boosted", "x_learner.hybrid", "dr_learner.spline"]
     if problem.knows_every_share:
-        leaf = max(5, min(problem.rows, 40_000) // 400)
+        leaf = max(5, min(problem.rows, 20_000) // 400)
         candidates.append(
             _candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000)
         )
-        candidates += map(_candidate, ["r_learner.boosted", "r_learner.spline", "linear_dml"])
-    names = [
-        "x_learner.boosted",
-        "x_learner.hybrid",
-        "x_learner.spline",
-        "dr_learner.boosted",
-        "dr_learner.spline",
-    ]
+        names += ["r_learner.boosted"] if problem.rows <= _AMPLE_ROWS else []
+        names += ["r_learner.spline", "linear_dml"]
     return [*candidates, *map(_candidate, [*names, "t_learner.stacked", "constant", "zero"])]

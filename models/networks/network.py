@@ -79,16 +79,21 @@ def _hidden(net: Architecture, h: Array, layers: list[Any], key: Array) -> Array
     return h
 
 
-def loss(
-    parameters: Parameters, net: Architecture, penalties: Penalties, batch: Batch, key: Array
-) -> Array:
-    phi = _hidden(net, batch.x, parameters["trunk"], key)
+def forward(parameters: Parameters, net: Architecture, x: Array, key: Array) -> tuple[Array, Array]:
+    """The representation, and each arm's output before its link."""
+    phi = _hidden(net, x, parameters["trunk"], key)
     if net.unit_length:
         phi = phi / jnp.sqrt(jnp.sum(phi**2, axis=1, keepdims=True) + 1e-10)
     *hidden, (weights, bias) = parameters["heads"]
     head_key = jax.random.fold_in(key, len(net.trunk)) if net.dropout else key
     # A unit vector's entries are small; scaled up, the heads learn at the trunk's pace.
-    outputs = (_hidden(net, phi * _gain(net), hidden, head_key) @ weights + bias)[..., 0].T
+    return phi, (_hidden(net, phi * _gain(net), hidden, head_key) @ weights + bias)[..., 0].T
+
+
+def loss(
+    parameters: Parameters, net: Architecture, penalties: Penalties, batch: Batch, key: Array
+) -> Array:
+    phi, outputs = forward(parameters, net, batch.x, key)
     received = jax.nn.one_hot(batch.arm, net.arms)
     own = jnp.sum(outputs * received, axis=1)
     misfit = 2 * (jax.nn.softplus(own) - batch.y * own) if net.binary else (own - batch.y) ** 2

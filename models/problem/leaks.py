@@ -24,7 +24,7 @@ def _inputs(problem: Problem) -> Iterator[tuple[Feature, Floats]]:
 
 
 def _is_linear_copy(column: Floats, values: Floats) -> bool:
-    a, b = column - column.mean(), values - values.mean()
+    a, b = ((v - v.mean()) / (np.ptp(v) or 1.0) for v in (column, values))
     return bool(a @ b and abs(a @ b) >= (1 - 1e-9) * np.linalg.norm(a) * np.linalg.norm(b))
 
 

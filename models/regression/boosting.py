@@ -5,9 +5,9 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from models.arrays import Floats, Ints
+from models.arrays import Ints
 from models.problem.split import Fits
 from models.regression.lightgbm_export import Boosted
 from models.regression.names import LinkName
@@ -86,8 +86,7 @@ class _Booster:
             mean = np.log(max(mean, 1e-9 * self.scale))
         return constant(np.full(self.task.arms, mean))
 
-    def _subset(self, k: int, rows: Ints) -> tuple[lightgbm.Dataset, Floats]:
-        """The rows as LightGBM takes them, and their weighted residuals from the start."""
+    def _subset(self, k: int, rows: Ints) -> lightgbm.Dataset:
         data = self.binned.subset(np.searchsorted(self.rows, rows).tolist()).construct()
         eta = predict(self.start[k], self.task.design.x[rows])
         eta, y = eta[np.arange(len(rows)), self.task.arm_of(rows)], self.task.labels[k][rows]
@@ -96,14 +95,7 @@ class _Booster:
         elif self.link == "log":
             y, eta = y / self.scale, eta - np.log(self.scale)
         data.set_label(y).set_weight(self.weight[rows]).set_init_score(eta)
-        return data, self.weight[rows] * (y - self._mean(eta))
-
-    def _mean(self, eta: Floats) -> Floats:
-        return (
-            eta
-            if self.link == "identity"
-            else np.asarray({"logit": expit, "log": np.exp}[self.link](eta))
-        )
+        return data
 
     def params(self, settings: Boosting, leaves: int) -> dict[str, Any]:
         rows = len(self.task.training_rows(0))
@@ -111,7 +103,8 @@ class _Booster:
             "objective": _OBJECTIVES[self.link],
             "seed": self.task.seed,
             "num_leaves": leaves,
-            "max_depth": 2 * int(np.log2(leaves)),
+            # Deep, thin trees are slow to serve; a size that was asked for is left as it is.
+            "max_depth": -1 if settings.leaves else 2 * int(np.log2(leaves)),
             "learning_rate": settings.learning_rate,
             "min_data_in_leaf": settings.min_leaf or int(np.clip(rows / 200, 5, 100)),
             "lambda_l2": 5.0,
@@ -121,9 +114,9 @@ class _Booster:
     def cross_validate(self, params: dict[str, Any], max_trees: int) -> _Trial:
         """Grow the folds in step, so that they stop together at their least total error."""
         boosters = [
-            lightgbm.Booster(params, data) for data, _ in self.training[: len(self.validation)]
+            lightgbm.Booster(params, data) for data in self.training[: len(self.validation)]
         ]
-        for booster, (data, _) in zip(boosters, self.validation, strict=True):
+        for booster, data in zip(boosters, self.validation, strict=True):
             booster.add_valid(data, "held out")
 
         def loss() -> float:
@@ -146,7 +139,7 @@ class _Booster:
         # More rows bear more trees.
         growth = (len(self.rows) / len(self.task.training_rows(0))) ** 0.35
         texts = [booster.model_to_string(trial.rounds) for booster in trial.boosters]
-        for data, _ in self.training[len(texts) :]:
+        for data in self.training[len(texts) :]:
             whole = lightgbm.Booster(trial.params, data)
             for _ in range(min(round(trial.rounds * growth), max_trees)):
                 whole.update()
@@ -165,6 +158,8 @@ def fit_boosted(
 ) -> list[Scorer]:
     """Scorers on the link's scale. The trees fit what `start`, on that scale too, leaves over."""
     booster = _Booster(task, link, start)
+    if any(np.ptp(labels[task.training_rows(k)]) == 0 for k, labels in enumerate(task.labels)):
+        return list(booster.start)
     best = None
     for leaves in [settings.leaves] if settings.leaves else [4, 12]:
         trial = booster.cross_validate(booster.params(settings, leaves), settings.max_trees)

@@ -167,4 +167,11 @@ def _standardised(j: int, present: Floats) -> BasisColumn:
     # A line is trusted a little beyond the data and then held, so no wild value runs away with it.
     low, high = low - (high - low) / 4, high + (high - low) / 4
     held = np.clip(present, low, high)
-    return j, Column.RAMP, low, high, held.mean(), 1 / held.std()
+    return (
+        j,
+        Column.RAMP,
+        low,
+        high,
+        held.mean(),
+        1 / ((high - low) * np.std((held - low) / (high - low))),
+    )

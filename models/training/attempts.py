@@ -1,5 +1,6 @@
 """Fits candidates side by side. One that fails or runs out of time is noted and left out."""
 
+import itertools
 import logging
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from models.arrays import Floats
-from models.errors import Notice, shown
+from models.errors import InputError, Notice, shown
 from models.learners.catalog import LEARNERS, Candidate
 from models.learners.study import Study
 from models.problem.problem import Outcome
@@ -47,17 +48,20 @@ class Attempts:
         jobs: Sequence[tuple[Outcome, Candidate]],
         fit: Callable[[Outcome, Candidate], Result],
         span: tuple[float, float],
+        is_quick: Callable[[Candidate], bool],
     ) -> dict[Outcome, list[tuple[Candidate, Result]]]:
-        """Each outcome's last job runs even past the deadline, so that there is always a model."""
+        """Quick jobs and each outcome's last run even past the deadline, so there is a model."""
         last = dict(jobs)
-        done: list[None] = []
+        started = itertools.count()
 
         def attempt(job: tuple[Outcome, Candidate]) -> Result | Notice:
             outcome, candidate = job
             what = f"{candidate.id} for {shown(outcome.name)}"
-            if study.deadline.passed and candidate is not last[outcome]:
+            if study.deadline.passed and not (is_quick(candidate) or candidate is last[outcome]):
                 return Notice("time_limit", f"The time limit left no time to fit {what}.")
-            self.progress(span[0] + (span[1] - span[0]) * len(done) / len(jobs), f"fitting {what}")
+            self.progress(
+                span[0] + (span[1] - span[0]) * next(started) / len(jobs), f"fitting {what}"
+            )
             try:
                 return fit(outcome, candidate)
             except MemoryError:
@@ -65,8 +69,6 @@ class Attempts:
             except Exception as error:
                 log.exception("fitting %s failed", what)
                 return Notice("candidate_failed", f"Fitting {what} failed: {error}")
-            finally:
-                done.append(None)
 
         results: dict[Outcome, list[tuple[Candidate, Result]]] = {outcome: [] for outcome in last}
         for (outcome, candidate), result in zip(jobs, study.run(attempt, jobs), strict=True):
@@ -75,7 +77,9 @@ class Attempts:
             else:
                 results[outcome].append((candidate, result))
         if not all(results.values()):
-            raise RuntimeError(
-                " ".join(["No model could be fitted.", *(n.detail for n in self.notices)])
-            )
+            raise self.nothing_fitted()
         return results
+
+    def nothing_fitted(self) -> InputError:
+        causes = " ".join(notice.detail for notice in self.notices)
+        return InputError("nothing_fitted", f"No model could be fitted. {causes}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.arrays import Floats
+from models.inference import Sample
 from models.learners.catalog import Candidate
 from models.learners.study import Nuisances, Study
 from models.problem.problem import Assignment, Outcome
@@ -15,6 +16,7 @@ from models.selection.aggregation import q_aggregate
 from models.training.attempts import Attempts, learner_function, out_of_fold
 
 _NU = 0.05
+_CAUSE = 1.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def fit_nuisances(
         return fits, out_of_fold(study, fits)
 
     jobs = [(outcome, candidate) for outcome, pool in pools.items() for candidate in pool]
-    fitted = attempts.each(study, jobs, fit, span)
+    fitted = attempts.each(study, jobs, fit, span, lambda candidate: candidate.is_quick)
     return {outcome: _stack(study, assignment, outcome, fitted[outcome]) for outcome in pools}
 
 
@@ -55,10 +57,16 @@ def _stack(
         (1 - share) / share**2, 100 / problem.arm_shares[arm]
     )
     own = [predictions[np.arange(len(y)), arm] for _, (_, predictions) in fitted]
-    members = [arm == k for k in range(len(problem.arms))]
-    weights = np.column_stack(
-        [q_aggregate([p[m] for p in own], y[m], weight[m], _NU) for m in members]
-    )
+    common = q_aggregate(own, y, weight, _NU)
+    weights = np.empty((len(own), len(problem.arms)))
+    for k in range(len(problem.arms)):
+        mine = arm == k
+        predictions = [p[mine] for p in own]
+        apart = q_aggregate(predictions, y[mine], weight[mine], _NU)
+        saved = (y[mine] - common @ predictions) ** 2 - (y[mine] - apart @ predictions) ** 2
+        # Errors that the arms share cancel in their difference, so an arm needs cause to go alone.
+        gain = Sample(weight[mine], problem.sample.unit[rows][mine]).estimate(saved)
+        weights[:, k] = apart if gain.z > _CAUSE else common
     models = [
         OutcomeModel(candidate, *result, float(np.mean(weight * (y - p) ** 2)), shares)
         for (candidate, result), p, shares in zip(fitted, own, weights, strict=True)

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from models.arrays import Floats
 from models.errors import Notice
-from models.learners.catalog import Candidate, outcome_models
+from models.learners.catalog import LEARNERS, Candidate, outcome_models
 from models.learners.meta import onto_features
 from models.learners.study import Learnt, Nuisances, Study
 from models.problem.problem import Problem
@@ -83,7 +83,8 @@ def train(
     for outcome, candidates in wanted.items():
         usual = outcome_models(problem, outcome, thorough=plan.learners is None)
         extra = [c for c in candidates if c.models_outcomes and not any(map(c.same_model, usual))]
-        pools[outcome] = extra + usual
+        # What was asked for by name comes last, where the time limit cannot shut it out.
+        pools[outcome] = usual + extra
 
     # Fits run side by side, each on one thread.
     with threadpool_limits(1):
@@ -93,9 +94,20 @@ def train(
         stacks = fit_nuisances(study, propensities.assignment, pools, attempts, (0.1, 0.6))
 
         study = replace(study, deadline=Deadline(start + 0.75 * plan.time_limit))
-        jobs = [(outcome, candidate) for outcome in wanted for candidate in wanted[outcome]]
+        jobs = [
+            (outcome, candidate)
+            for outcome, candidates in wanted.items()
+            for candidate in candidates
+            if not candidate.models_outcomes or _outcome_fits(candidate, stacks[outcome][1])
+        ]
+        if {outcome for outcome, _ in jobs} != set(wanted):
+            raise attempts.nothing_fitted()
         fitted = attempts.each(
-            study, jobs, lambda outcome, c: _contender(study, c, *stacks[outcome]), (0.6, 0.9)
+            study,
+            jobs,
+            lambda outcome, candidate: _contender(study, candidate, *stacks[outcome]),
+            (0.6, 0.9),
+            lambda candidate: candidate.is_quick or candidate.models_outcomes,
         )
         progress(0.9, "selecting")
         results = run(
@@ -108,16 +120,15 @@ def train(
     return Training(study, propensities, results, notices)
 
 
+def _outcome_fits(candidate: Candidate, models: list[OutcomeModel]) -> Fits | None:
+    return next((model.fits for model in models if model.candidate.same_model(candidate)), None)
+
+
 def _contender(
     study: Study, candidate: Candidate, nuisances: Nuisances, models: list[OutcomeModel]
 ) -> Contender:
-    means: Fits = nuisances.fits
-    if candidate.models_outcomes:
-        found = [model.fits for model in models if model.candidate.same_model(candidate)]
-        if not found:
-            raise LookupError("its outcome model is missing")
-        means = found[0]
-    if candidate.models_outcomes or candidate.learner == "t_learner":
+    if LEARNERS[candidate.learner].models_outcomes:
+        means = _outcome_fits(candidate, models) or nuisances.fits
         learnt = Learnt(onto_features(study, [contrasts(fit) for fit in means]))
     else:
         learnt = learner_function(candidate)(study, nuisances, candidate.params)

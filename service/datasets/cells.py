@@ -7,6 +7,7 @@ from typing import Literal
 
 import polars as pl
 
+from models.encoding.columns import unnamed
 from models.encoding.values import FALSE_WORDS, TRUE_WORDS
 
 Kind = Literal["empty", "boolean", "integer", "number", "date", "time", "text"]
@@ -54,12 +55,12 @@ def _convert(cells: pl.Series, kind: Kind) -> pl.Series:
             )
             return cells.to_frame().select(pl.coalesce(tries)).to_series()
         case _:
-            return pl.repeat(None, len(cells), dtype=pl.Float64, eager=True).alias(cells.name)
+            return pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
 
 
 def read_cells(cells: pl.Series, at_least: Kind) -> tuple[Kind, pl.Series]:
     """The narrowest kind, from `at_least` up, that every cell fits; and the cells as that kind."""
-    cells = cells.str.strip_chars()
+    name, cells = cells.name, unnamed(cells).str.strip_chars()
     for kind in _WIDER[at_least]:
         converted = _convert(cells, kind)
         failed = cells.filter(converted.is_null()).drop_nulls()
@@ -67,5 +68,5 @@ def read_cells(cells: pl.Series, at_least: Kind) -> tuple[Kind, pl.Series]:
             continue
         coded = f"{_LEADING_ZERO}|{_LONG_ID}" if kind == "number" else _LEADING_ZERO
         if kind not in ("integer", "number") or not cells.str.contains(coded).any():
-            return kind, converted
-    return "text", cells.replace("", None)
+            return kind, converted.alias(name)
+    return "text", cells.replace("", None).alias(name)
