@@ -1,6 +1,6 @@
 """Accuracy and training time of the default job beside EconML and CausalML.
 
-    python -m benchmarks.accuracy DATA_FOLDER [--suites ihdp acic simulations]
+    python -m benchmarks.accuracy DATA_FOLDER [--suites ihdp acic simulations ad_test ...]
 
 Each result is appended to a JSON Lines file, and one that is already there is not run again.
 """
@@ -30,8 +30,8 @@ RATIO_FLOOR = 0.25
 
 
 def cases(data: Path, suites: list[str], seeds: list[int]) -> Iterator[Case]:
-    if "simulations" in suites:
-        yield from (simulate(family, seed) for seed in seeds for family in SIMULATIONS)
+    families = [family for family in SIMULATIONS if {family, "simulations"} & {*suites}]
+    yield from (simulate(family, seed) for seed in seeds for family in families)
     if "acic" in suites:
         yield from acic(data, 10)
     if "ihdp" in suites:

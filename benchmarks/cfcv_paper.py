@@ -96,6 +96,9 @@ def scores(x, t, y, predictions, seed) -> dict[str, np.ndarray]:
         for name in ("cfcv", "r_loss", "plug_in")
     }
 
+    labels, weight = criterion("cfcv", nuisances, every_row).for_blending(predictions[:, :, None])
+    found["tauserve cfcv, as it blends"] = (labels[:, 0] - predictions) ** 2 @ weight[:, 0]
+
     e = LogisticRegression().fit(x, t).predict_proba(x)[:, 1]
 
     def paper_network(weight):

@@ -48,9 +48,9 @@ Layers = Annotated[list[Annotated[int, Field(ge=1, le=512)]], Field(min_length=1
 
 
 class NetworkParams(Strict):
-    trunk: Layers = Field([100, 100], description="The widths of the shared layers.")
-    head: Layers = Field([50, 50], description="The widths of each arm's own layers.")
-    learning_rate: float = Field(0.003, gt=0, le=1)
+    trunk: Layers = Field([64, 64], description="The widths of the shared layers.")
+    head: Layers = Field([32, 32], description="The widths of each arm's own layers.")
+    learning_rate: float = Field(0.005, gt=0, le=1)
     batch: int = Field(128, ge=8, le=2_048)
     max_steps: int = Field(3_000, ge=1, le=200_000, description="It stops earlier if it can.")
     weight_decay: float | None = Field(None, ge=0, le=10, description=_TUNED)
@@ -58,7 +58,7 @@ class NetworkParams(Strict):
 
 class CfrParams(NetworkParams):
     distance: Literal["wasserstein", "mmd"] = "wasserstein"
-    alpha: float = Field(0.03, ge=0, le=1_000, description="The weight of the distance.")
+    alpha: float = Field(0.05, ge=0, le=1_000, description="The weight of the distance.")
     weighting: Literal["arms", "variance"] = Field(
         "arms", description="Balance the arms, or lessen the variance of the CF-CV labels."
     )
@@ -259,7 +259,6 @@ def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> lis
         weighting="variance",
         trunk=[64],
         head=[32],
-        learning_rate=0.005,
         max_steps=400,
         weight_decay=0.003,
     )

@@ -74,7 +74,7 @@ def _readable(study: Study, terms: Basis, beta: Floats, root: Floats, degrees: i
         if kind == Column.EQUALS:
             term = f"{feature.name} = {feature.categories[int(code)]}"
         names.append({"term": term, "feature": feature.name})
-    errors = np.linalg.norm(to_units @ root, axis=1)
+    errors = np.hypot.reduce(to_units @ root, axis=1, initial=0)
     estimates = map(Estimate, (to_units @ beta).tolist(), errors.tolist(), [degrees] * len(beta))
     return [name | e.as_json() for name, e in zip(names, estimates, strict=True)]
 

@@ -12,7 +12,7 @@ from models.networks.trainer import Schedule, fit_network
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits
 
-_WEIGHT_DECAYS = (0.01, 0.001)
+_WEIGHT_DECAYS = (0.01, 0.001, 0.0001)
 
 
 def _fit(

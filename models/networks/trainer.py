@@ -124,15 +124,16 @@ def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
 def fit_network(
     task: Task, net: Architecture, options: list[Penalties], schedule: Schedule
 ) -> list[Scorer]:
-    """Choose the penalties and the number of steps by the folds' error, then train on every row."""
+    """Try the penalties in order while the folds' error falls, then train on every row."""
     best: tuple[float, Penalties, int, list[Scorer]] | None = None
+    patience = max(2 * STEPS_PER_CHECK, schedule.max_steps / 8)
     for penalties in options:
         runs = [
             Run(task, task.training_rows(k), net, penalties, schedule)
             for k in range(task.split.folds)
         ]
         least, least_at = np.inf, 0
-        while runs[0].steps < min(schedule.max_steps, 1.5 * least_at + 2 * STEPS_PER_CHECK):
+        while runs[0].steps < min(schedule.max_steps, 1.5 * least_at + patience):
             for run in runs:
                 run.advance()
             scorers = [run.scorer() for run in runs]
@@ -143,6 +144,8 @@ def fit_network(
                 best = (error, penalties, runs[0].steps, scorers)
             if task.deadline.passed:
                 break
+        if best is None or least > best[0] or task.deadline.passed:
+            break
     assert best is not None
     _, penalties, steps, scorers = best
     whole = Run(task, task.training_rows(-1), net, penalties, schedule)

@@ -21,12 +21,13 @@ def blend_weights(
     ensemble: bool,
 ) -> Floats:
     """A costly model gives way to a cheaper one, but only within one paired standard error."""
+    labels, weight = criterion.for_blending(predictions)
 
     def best_of(allowed: Sequence[int]) -> Floats:
         weights = np.zeros(len(predictions))
         mine = [predictions[at] for at in allowed]
         if ensemble:
-            weights[allowed] = q_aggregate(mine, criterion.labels, criterion.blending_weight, NU)
+            weights[allowed] = q_aggregate(mine, labels, weight, NU)
         else:
             weights[allowed[int(np.argmin([criterion.score(p) for p in mine]))]] = 1
         return weights

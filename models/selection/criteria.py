@@ -1,5 +1,6 @@
 """The three selection scores. Each is a weighted squared error against some label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +16,27 @@ class Criterion:
     labels: Floats  # rows × treated arms
     emphasis: Floats  # likewise
     sample: Sample
-    # How precise each label is. The score ignores this, as the paper's does; blending need not.
+    # For CF-CV: the outcome models' own effects, and how precise each label is.
+    plug_in: Floats | None = None
     precision: Floats | float = 1.0
 
-    @property
-    def blending_weight(self) -> Floats:
-        return self.emphasis * self.precision * self.sample.weight[:, None]
+    def for_blending(self, predictions: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """Labels and weights with less noise than the score's, at the price of a little bias.
+
+        A doubly robust label is the plug-in effect plus a noisy correction. If no candidate
+        improves on the plug-in by more than chance, the correction is mostly noise, and it is
+        shrunk as by James and Stein. With more rows, any real improvement brings it all back.
+        """
+        emphasis, labels = self.emphasis * self.precision, self.labels
+        if self.plug_in is not None:
+            correction = labels - self.plug_in
+            steps = (
+                p - self.plug_in for p in predictions if not np.allclose(p, self.plug_in, 1e-9, 0)
+            )
+            gains = (self.sample.estimate(np.sum(s * emphasis * correction, axis=1)) for s in steps)
+            evidence = max([1.0, *(gain.z for gain in gains)])
+            labels = self.plug_in + (1 - 1 / evidence**2) * correction
+        return labels, emphasis * self.sample.weight[:, None]
 
     def _losses(self, effects: Floats) -> Floats:
         return np.asarray(np.mean(self.emphasis * (self.labels - effects) ** 2, axis=1))
@@ -34,15 +50,18 @@ class Criterion:
 
 
 def criterion(selection: Selection, nuisances: Nuisances, rows: Mask) -> Criterion:
-    labels, emphasis = nuisances.scores, np.ones_like(nuisances.scores)
-    if selection == "plug_in":
-        labels = nuisances.means[:, 1:] - nuisances.means[:, :1]
-    elif selection == "r_loss":
-        regressions = [nuisances.residuals(k).as_regression() for k in nuisances.treated_arms]
-        labels, emphasis = (np.column_stack(part) for part in zip(*regressions, strict=True))
     problem, shares = nuisances.problem, nuisances.assignment.shares
+    sample, scores = problem.sample[rows], nuisances.scores[rows]
+    plug_in, ones = nuisances.means[rows, 1:] - nuisances.means[rows, :1], np.ones_like(scores)
+    if selection == "plug_in":
+        return Criterion(plug_in, ones, sample)
+    if selection == "r_loss":
+        regressions = [nuisances.residuals(k).as_regression() for k in nuisances.treated_arms]
+        labels, emphasis = (np.column_stack(part)[rows] for part in zip(*regressions, strict=True))
+        return Criterion(labels, emphasis, sample)
     # Weights that depend on confounders would shift the effect that is aimed at.
-    if selection != "cfcv" or shares is None or problem.confounders:
-        return Criterion(labels[rows], emphasis[rows], problem.sample[rows])
-    precision = 1 / (1 / shares[rows, :1] + 1 / shares[rows, 1:])
-    return Criterion(labels[rows], emphasis[rows], problem.sample[rows], precision)
+    if shares is None or problem.confounders:
+        return Criterion(scores, ones, sample, plug_in)
+    return Criterion(
+        scores, ones, sample, plug_in, 1 / (1 / shares[rows, :1] + 1 / shares[rows, 1:])
+    )
