@@ -7,6 +7,7 @@ from models.encoding.features import Feature
 # Within an outcome, artifacts go by a candidate's id or by one of these names.
 SELECTED = "selected"
 BASELINE = "baseline"
+TIE_BREAK = "tie_break"  # kept with the first outcome
 # The scorers within an artifact.
 PREDICTIONS = "predictions"
 STANDARD_ERRORS = "standard_errors"

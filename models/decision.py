@@ -1,10 +1,9 @@
-"""The decision rule, once, for single requests, batches and the valuing of policies."""
+"""The decision rules, once, for single requests and for batches."""
 
 import numpy as np
 
 from models.arrays import Floats, Ints, kernel
 
-# A row of terms is the price, then for each treated arm its cost and its redemption cost.
 INELIGIBLE = np.inf  # as an arm's cost
 
 
@@ -12,13 +11,14 @@ INELIGIBLE = np.inf  # as an arm's cost
 def best_arms(
     effects: Floats, baseline: Floats, terms: Floats, low: float, high: float
 ) -> tuple[Ints, Floats]:
-    """Each row's best treated arm, counted from 1, and its gain: price·τ − cost − redemption·μ_arm.
+    """Each row's arm, and the best treated arm's gain: price·τ − cost − redemption·μ_arm.
 
-    `terms` has a row for each user or one for all. `baseline`, the control's mean outcome, is
-    read only where there is a redemption cost. Of arms that tie, the first wins.
+    A row of `terms` is the price, each treated arm's cost, and each one's redemption cost; there
+    is one for each user or one for all. `baseline`, the control's mean outcome, is read only
+    where there is a redemption cost. The control wins at a gain of 0, and of equal arms the first.
     """
     rows, arms = effects.shape
-    best, gains = np.zeros(rows, np.int64), np.full(rows, -np.inf)
+    chosen, gains = np.zeros(rows, np.int64), np.full(rows, -np.inf)
     for row in range(rows):
         mine = terms[row if len(terms) > 1 else 0]
         for k in range(arms):
@@ -26,5 +26,43 @@ def best_arms(
             if mine[1 + arms + k] != 0:
                 gain -= mine[1 + arms + k] * min(max(baseline[row, 0] + effects[row, k], low), high)
             if gain > gains[row]:
-                best[row], gains[row] = k + 1, gain
-    return best, gains
+                chosen[row], gains[row] = (k + 1 if gain > 0 else 0), gain
+    return chosen, gains
+
+
+@kernel
+def policy_arms(
+    outputs: Floats, eligible: Floats, explore: float, chance: Floats
+) -> tuple[Ints, Floats, Floats]:
+    """Each row's arm, its gain (for the control, the best treated arm's), and its probability.
+
+    A row of `outputs` is a preference for each arm, then each treated arm's effect and its gain.
+    A row of `chance` is two uniform draws: whether to explore, and which arm.
+    """
+    rows, arms = len(outputs), eligible.shape[1]
+    chosen, gains, probability = np.zeros(rows, np.int64), np.full(rows, -np.inf), np.empty(rows)
+    for row in range(rows):
+        mine = eligible[row if len(eligible) > 1 else 0]
+        preferred, options = 0, 1
+        for k in range(1, arms):
+            if mine[k]:
+                options += 1
+                gains[row] = max(gains[row], outputs[row, 2 * arms - 2 + k])
+                if outputs[row, k] > outputs[row, preferred]:
+                    preferred = k
+        arm = preferred
+        if chance[row, 0] < explore:
+            arm, skips = 0, min(int(chance[row, 1] * options), options - 1)
+            while skips:
+                arm += 1
+                skips -= mine[arm] != 0
+        chosen[row] = arm
+        probability[row] = explore / options + (1 - explore) * (arm == preferred)
+        if arm:
+            gains[row] = outputs[row, 2 * arms - 2 + arm]
+    return chosen, gains, probability
+
+
+def warm_up() -> None:
+    best_arms(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 3)), 0.0, 1.0)
+    policy_arms(np.zeros((1, 4)), np.ones((1, 2)), 0.0, np.zeros((1, 2)))

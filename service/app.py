@@ -21,11 +21,12 @@ from service.http.problems import answer_with_problems
 from service.installation import open_installation
 from service.jobs import routes as jobs
 from service.logs import configure_logs
+from service.policies import routes as policies
 from service.registry import reports
 from service.registry.routes import registry_router
 from service.serving import routes as serving
 from service.serving.catalog import Catalog
-from service.serving.desk import QUESTIONS, Desk
+from service.serving.desk import PATHS, Desk
 from service.settings import Settings
 from service.training import routes as training
 from service.users import routes as users
@@ -38,6 +39,8 @@ _ROUTERS = (
     jobs.router,
     registry_router("model", "/models"),
     reports.router,
+    policies.router,
+    registry_router("policy", "/policies"),
     users.router,
     auth.router,
     health.router,
@@ -79,7 +82,7 @@ def create_app() -> ASGIApp:
         app.include_router(router)
     answer_with_problems(app)
     describe_api(app)
-    body_limits = dict.fromkeys(QUESTIONS, serving.MAX_TABLE_BYTES) | {
+    body_limits = dict.fromkeys(PATHS, serving.MAX_TABLE_BYTES) | {
         "/datasets": int(settings.max_upload)
     }
-    return Gate(app, keyring, dict.fromkeys(QUESTIONS, desk.from_query), body_limits, refresh)
+    return Gate(app, keyring, dict.fromkeys(PATHS, desk.from_query), body_limits, refresh)

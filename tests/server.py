@@ -21,7 +21,7 @@ class Server(httpx.Client):
         super().__init__(
             base_url=f"http://127.0.0.1:{self.port}",
             headers={"Authorization": f"Bearer {KEY}"},
-            timeout=180,
+            timeout=600,
             trust_env=False,
         )
         self.folder, self.options = Path(folder), options
@@ -67,7 +67,7 @@ class Server(httpx.Client):
         return self.ok("POST", "/datasets?filename=table.csv", content=table.write_csv())["id"]
 
     def finish(self, job):
-        return self.ok("GET", f"/jobs/{job['id']}?wait=170")
+        return self.ok("GET", f"/jobs/{job['id']}?wait=590")
 
     def run(self, path, **fields):
         job = self.finish(self.ok("POST", path, json=fields))

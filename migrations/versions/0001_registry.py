@@ -52,7 +52,9 @@ def upgrade() -> None:
         "versions",
         *_required(id=text, kind=text, name=text, version=sa.Integer, job=text),
         *_required(spec=sa.JSON, card=sa.JSON, report=sa.JSON, created_at=MOMENT),
+        *_optional(pins=text),
         key("id"),
+        sa.ForeignKeyConstraint(["pins"], ["versions.id"]),
         sa.UniqueConstraint("kind", "name", "version"),
     )
     op.create_table(

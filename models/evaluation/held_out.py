@@ -14,13 +14,19 @@ from models.problem.split import REPORT
 from models.scorers.artifact import pack, unpack
 from models.trees.bins import Bins
 
+_PER_OUTCOME = ("values", "scores", "baseline", "refitted")
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOutcome:
+    values: Floats
     scores: Floats  # rows × arms: a doubly robust reading of each arm's outcome
     baseline: Floats  # rows × 1: the control's predicted outcome
     # Rows × treated arms, for the selected model, every candidate and every rival.
     effects: dict[str, Array]
+    # The served model's baseline and effects. It saw these rows, so they say only how its
+    # predictions are spread, which a budget needs to know.
+    refitted: Floats
 
     @property
     def effect_scores(self) -> Floats:
@@ -33,6 +39,7 @@ class HeldOut:
     arm: Ints
     sample: Sample
     bins: Bins
+    tie_break: Floats
     outcomes: dict[str, HeldOutcome]
 
     @cached_property
@@ -45,9 +52,11 @@ class HeldOut:
             "arm": self.arm.astype(np.int16),
             "weight": self.sample.weight,
             "unit": self.sample.unit,
-        } | {f"bins.{field.name}": getattr(self.bins, field.name) for field in fields(Bins)}
+            "tie_break": self.tie_break,
+        }
+        arrays |= {f"bins.{field.name}": getattr(self.bins, field.name) for field in fields(Bins)}
         for j, held in enumerate(self.outcomes.values()):
-            arrays |= {f"scores.{j}": held.scores, f"baseline.{j}": held.baseline}
+            arrays |= {f"{name}.{j}": getattr(held, name) for name in _PER_OUTCOME}
             arrays |= {
                 f"effects.{j}.{m}": effects for m, effects in enumerate(held.effects.values())
             }
@@ -60,9 +69,8 @@ class HeldOut:
         header, arrays = unpack(artifact)
         outcomes = {
             name: HeldOutcome(
-                arrays[f"scores.{j}"],
-                arrays[f"baseline.{j}"],
-                {model: arrays[f"effects.{j}.{m}"] for m, model in enumerate(models)},
+                **{field: arrays[f"{field}.{j}"] for field in _PER_OUTCOME},
+                effects={model: arrays[f"effects.{j}.{m}"] for m, model in enumerate(models)},
             )
             for j, (name, models) in enumerate(header["outcomes"].items())
         }
@@ -71,5 +79,6 @@ class HeldOut:
             arrays["arm"].astype(np.int64),
             Sample(arrays["weight"], arrays["unit"]),
             Bins(*(arrays[f"bins.{field.name}"] for field in fields(Bins))),
+            arrays["tie_break"],
             outcomes,
         )

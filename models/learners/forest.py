@@ -69,7 +69,9 @@ class _Grower:
         stats, seed = self.stats.take(splitting, axis=0), int(rng.integers(2**62))
         tree = grow_tree(bins, splitting, stats, 1, engine.CAUSAL, limits, self.residuals, seed)
         leaves = tree.leaves_of(bins, filling)
-        return tree, engine.honest_means(tree.nodes, leaves, filling, weight, self.moments)
+        return tree, engine.honest_means(
+            tree.nodes, leaves, filling, weight, self.moments, limits.min_rows
+        )
 
     def tuned_leaf(self) -> int:
         """The leaf size of least held-out R-loss, from large to small until it stops falling."""

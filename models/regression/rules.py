@@ -58,7 +58,9 @@ class RuleSearch:
         factors = list({factor: None for rule in rules for factor in rule} | {_ONE: None})
         columns = evaluate(basis(factors), self.design.x, self.regression.rows).T.copy()
         at = dict(zip(factors, columns, strict=True))
-        return np.stack([reduce(np.multiply, map(at.get, rule), at[_ONE]) for rule in rules]).T
+        return np.stack(
+            [reduce(np.multiply, (at[factor] for factor in rule), at[_ONE]) for rule in rules]
+        ).T
 
     def _parents(self, solution: Solution) -> list[Rule]:
         """No factor; the parts of the latest rules; and the leading features, whole and halved."""

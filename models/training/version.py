@@ -11,6 +11,7 @@ from models.card import (
     PREDICTIONS,
     SELECTED,
     STANDARD_ERRORS,
+    TIE_BREAK,
     ModelCard,
     OutcomeCard,
     StoredCandidate,
@@ -20,9 +21,10 @@ from models.evaluation.held_out import HeldOut, HeldOutcome
 from models.evaluation.report import Entry, Judged, build_report
 from models.learners.catalog import LEARNERS
 from models.problem.problem import Problem
+from models.scorers.algebra import affine, side_by_side
 from models.scorers.artifact import dump_scorers
 from models.scorers.nodes import Scorer
-from models.scorers.program import Program
+from models.scorers.program import Program, predict
 from models.selection.criteria import criterion
 from models.training.pipeline import Contender, OutcomeResult, Training
 from models.training.plan import Plan
@@ -83,11 +85,16 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
         cards.append(OutcomeCard(outcome.name, outcome.kind == "binary", outcome.bounds, stored))
         artifacts |= {(outcome.name, name): dump_scorers(s) for name, s in _scorers(result).items()}
         held[outcome.name] = _held_outcome(problem, result)
+    # An arbitrary order of users that no outcome has touched, for when a budget must split a tie.
+    direction = np.random.default_rng(0).normal(size=study.x.linear.width)
+    tie_break = affine(study.x.linear, direction / np.linalg.norm(direction))
+    artifacts[cards[0].name, TIE_BREAK] = dump_scorers({PREDICTIONS: tie_break})
+    order = predict(tie_break, problem.xw)[:, 0]
     return Version(
         ModelCard(problem.arms, problem.features, tuple(cards)),
         report,
         artifacts,
-        HeldOut(split.role, problem.arm, problem.sample, study.x.bins, held),
+        HeldOut(split.role, problem.arm, problem.sample, study.x.bins, order, held),
     )
 
 
@@ -124,5 +131,9 @@ def _held_outcome(problem: Problem, result: OutcomeResult) -> HeldOutcome:
     }
     narrowed = {name: values.astype(np.float32) for name, values in effects.items()}
     return HeldOutcome(
-        nuisances.arm_scores, result.held_out_baseline, {SELECTED: result.held_out} | narrowed
+        nuisances.outcome.values,
+        nuisances.arm_scores,
+        result.held_out_baseline,
+        {SELECTED: result.held_out} | narrowed,
+        predict(side_by_side([result.baseline, result.served]), problem.xw),
     )

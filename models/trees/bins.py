@@ -1,5 +1,6 @@
 """Features cut once into a few ordered bins, one byte a cell."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,17 +24,30 @@ class Bins:
 
 
 def _edges(values: Floats, most: int) -> Floats:
-    """Cuts between distinct values, spaced by rank."""
+    """Cuts between distinct values, spaced by rank, at numbers that read well in a rule."""
     ordered = np.sort(values[~np.isnan(values)])
     distinct = np.unique(ordered)
-    below = np.arange(len(distinct) - 1)
+    low, high = distinct[:-1], distinct[1:]
     if len(distinct) > most:
-        quantiles = ordered[np.arange(1, most) * len(ordered) // most]
+        at, leeway = np.arange(1, most) * len(ordered) // most, len(ordered) // (4 * most)
         # Cutting before the last value too keeps a heap of ties at the top in a bin of its own.
-        below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
-    low, high = distinct[below], distinct[below + 1]
+        low, high = (
+            distinct[np.minimum(np.searchsorted(distinct, ordered[rank]), len(distinct) - 2) + up]
+            for rank, up in ((at - leeway, 0), (at + leeway, 1))
+        )
+    cuts = np.unique([_roundest(a, b) for a, b in zip(low.tolist(), high.tolist(), strict=True)])
+    return np.asarray(
+        cuts[np.unique(np.searchsorted(distinct, cuts, "right"), return_index=True)[1]], np.float64
+    )
+
+
+def _roundest(low: float, high: float) -> float:
+    """A short number near the middle of [low, high)."""
     middle = low / 2 + high / 2
-    return np.where(middle < high, middle, low)
+    digits = -math.floor(math.log10(high / 2 - low / 2 or high - low))
+    if low.is_integer() and high == low + 1:
+        return low
+    return next((cut for cut in (round(middle, digits), middle) if low <= cut < high), low)
 
 
 @kernel

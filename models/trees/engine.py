@@ -113,6 +113,80 @@ def _order_categories(histogram: Floats, order: Ints, j: int, other: int) -> Non
         lean[place], order[place] = mean, code
 
 
+@inlined
+def _occupied(histogram: Floats, size: int, order: Ints) -> int:
+    """Put the bins that have rows at the front of `order`, "missing" last, and count them."""
+    bins = 0
+    for code in range(size):
+        order[bins] = code
+        bins += histogram[index(code), COUNT] > 0
+    order[bins] = MISSING_CODE
+    return int(bins + (histogram[MISSING_CODE, COUNT] > 0))
+
+
+@inlined
+def _best_cut(
+    histogram: Floats,
+    order: Ints,
+    bins: int,
+    categorical: bool,
+    sums: Floats,
+    targets: int,
+    criterion: int,
+    limits: Floats,
+    kept: Ints,
+) -> tuple[float, int]:
+    """One feature's best value, and how many bins of the order left in `kept` go left for it.
+
+    Numbers are tried with "missing" last and then first; categories in the order of each target,
+    or of each pair's difference.
+    """
+    attempts = 2 if bins and order[bins - 1] == MISSING_CODE else 1
+    if categorical:
+        attempts = targets * targets if criterion == BEST else targets
+    best, best_cut = -np.inf, 0
+    for attempt in range(attempts):
+        if categorical:
+            j = attempt % targets
+            other = attempt // targets if criterion == BEST else j
+            if criterion == BEST and other >= j:
+                continue
+            _order_categories(histogram, order[:bins], TARGETS + j, TARGETS + other)
+        elif attempt:
+            for at in range(bins - 1, 0, -1):
+                order[at] = order[at - 1]
+            order[0] = MISSING_CODE
+        value, cut = _scan(histogram, order, bins, sums, targets, criterion, limits)
+        if value > best:
+            best, best_cut = value, cut
+            for at in range(bins):
+                kept[at] = order[at]
+    return best, best_cut
+
+
+@kernel
+def best_stump(
+    by_feature: Floats, sizes: Ints, categorical: Mask, targets: int, limits: Floats
+) -> float:
+    """The most that one split, or none, makes of the rows in these histograms, valued by BEST."""
+    sums = np.zeros((2, by_feature.shape[2]))
+    for code in range(by_feature.shape[1]):
+        for j in range(by_feature.shape[2]):
+            sums[0, j] += by_feature[0, code, j]
+    if sums[0, COUNT] < limits[MIN_ROWS]:
+        return -np.inf
+    order, kept = np.empty(MISSING_CODE + 1, np.int64), np.empty(MISSING_CODE + 1, np.int64)
+    best = _value(sums[0], targets, BEST)
+    for feature in range(len(sizes)):
+        histogram = by_feature[feature]
+        bins = _occupied(histogram, sizes[feature], order)
+        value, _ = _best_cut(
+            histogram, order, bins, categorical[feature], sums, targets, BEST, limits, kept
+        )
+        best = max(best, value)
+    return best
+
+
 @kernel
 def _relabel(residuals: Floats, rows: Ints, stats: Floats) -> None:
     """Each row's pull on the node's estimate of the effect."""
@@ -177,7 +251,8 @@ def grow(
     spans = np.zeros((most, 3), np.int64)  # first row, end, depth
     spans[0, 1] = len(rows)
     histogram, sums = np.zeros((MISSING_CODE + 1, stats.shape[1])), np.zeros((2, stats.shape[1]))
-    order, best_order = np.empty(MISSING_CODE + 1, np.int64), np.empty(MISSING_CODE + 1, np.int64)
+    orders = np.empty((3, MISSING_CODE + 1), np.int64)
+    order, kept, best_order = orders[0], orders[1], orders[2]
     features = np.arange(len(sizes))
     tried = min(int(limits[FEATURES_TRIED]), len(features))
     state = index(seed)
@@ -205,34 +280,13 @@ def grow(
                 features[pick], features[swap] = features[swap], features[pick]
             feature = features[pick]
             accumulate(codes[feature], my_rows, my_stats, histogram)
-            bins = 0
-            for code in range(sizes[feature]):
-                order[bins] = code
-                bins += histogram[index(code), COUNT] > 0
-            has_missing = histogram[MISSING_CODE, COUNT] > 0
-            order[bins] = MISSING_CODE
-            bins += has_missing
-            # Numbers are tried with "missing" last and then first; categories in order of each
-            # target, or of each pair's difference.
-            orders = 1 + has_missing
-            if categorical[feature]:
-                orders = targets * targets if criterion == BEST else targets
-            for attempt in range(orders):
-                if categorical[feature]:
-                    j = attempt % targets
-                    other = attempt // targets if criterion == BEST else j
-                    if criterion == BEST and other >= j:
-                        continue
-                    _order_categories(histogram, order[:bins], TARGETS + j, TARGETS + other)
-                elif attempt:
-                    for at in range(bins - 1, 0, -1):
-                        order[at] = order[at - 1]
-                    order[0] = MISSING_CODE
-                value, cut = _scan(histogram, order, bins, sums, targets, criterion, limits)
-                if value > best:
-                    best, best_feature, left_bins, best_bins = value, feature, cut, bins
-                    for at in range(bins):
-                        best_order[at] = order[at]
+            bins = _occupied(histogram, sizes[feature], order)
+            value, cut = _best_cut(
+                histogram, order, bins, categorical[feature], sums, targets, criterion, limits, kept
+            )
+            if value > best:
+                best, best_feature, left_bins, best_bins = value, feature, cut, bins
+                kept, best_order = best_order, kept
             for at in range(bins):
                 for j in range(stats.shape[1]):
                     histogram[index(order[at]), j] = 0.0
@@ -286,16 +340,21 @@ def leaves_of(codes: Array, tree: Ints, sets: Array, rows: Ints) -> Ints:
 
 
 @kernel
-def honest_means(tree: Ints, leaves: Ints, rows: Ints, weight: Floats, values: Floats) -> Floats:
-    """Each node's weighted mean of `values` over `rows`. An empty node takes its parent's."""
+def honest_means(
+    tree: Ints, leaves: Ints, rows: Ints, weight: Floats, values: Floats, least: int
+) -> Floats:
+    """Each node's weighted mean of `values` over `rows`; its parent's if it has under `least`."""
+    count = np.zeros(len(tree), np.int64)
     sums, total = np.zeros((len(tree), values.shape[1])), np.zeros(len(tree))
     for i in range(len(rows)):
+        count[leaves[i]] += 1
         total[leaves[i]] += weight[rows[i]]
         for j in range(values.shape[1]):
             sums[leaves[i], j] += weight[rows[i]] * values[rows[i], j]
     for node in range(len(tree) - 1, -1, -1):
         left = tree[node, LEFT_CHILD]
         if left >= 0:
+            count[node] = count[left] + count[left + 1]
             total[node] = total[left] + total[left + 1]
             for j in range(values.shape[1]):
                 sums[node, j] = sums[left, j] + sums[left + 1, j]
@@ -305,7 +364,7 @@ def honest_means(tree: Ints, leaves: Ints, rows: Ints, weight: Floats, values: F
         left = tree[node, LEFT_CHILD]
         if left >= 0:
             for child in (left, left + 1):
-                if total[child] == 0:
+                if count[child] < least:
                     for j in range(values.shape[1]):
                         sums[child, j] = sums[node, j]
     return sums

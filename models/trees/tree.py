@@ -24,6 +24,9 @@ class Limits:
     features_tried: int = 1_000_000
     min_gain: float = 0.0
 
+    def as_array(self) -> Floats:
+        return np.array(astuple(self), np.float64)
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:
@@ -57,7 +60,7 @@ def grow_tree(
     seed: int = 0,
 ) -> Tree:
     """`stats` has a row for each of `rows`, and is left in another order."""
-    settings = np.array(astuple(limits), np.float64)
+    settings = limits.as_array()
     binned = (bins.codes, bins.sizes, bins.categorical)
     return Tree(
         *engine.grow(*binned, rows.copy(), stats, targets, criterion, settings, residuals, seed)

@@ -10,7 +10,9 @@ PUBLIC_PATHS = frozenset({"/health/live", "/health/ready", "/openapi.json", "/do
 _ASKING = "(GET|POST) /(effect|decide)"
 _ALLOWED = {
     "serving": re.compile(_ASKING),
-    "viewer": re.compile(f"{_ASKING}|GET /(?!keys).*|POST /jobs/check", re.DOTALL),
+    "viewer": re.compile(
+        f"{_ASKING}|GET /(?!keys).*|POST /(jobs/check|policies/preview)", re.DOTALL
+    ),
     # The jobs route shows this role only its imports.
     "features": re.compile(
         "(PUT|PATCH|DELETE) /users/.+|POST /users/import|GET /jobs/[^/]+", re.DOTALL

@@ -1,3 +1,4 @@
+import os
 import sys
 from typing import Annotated
 
@@ -50,6 +51,8 @@ def demo(
 
 
 def main() -> None:
+    # Work is spread over our own threads. BLAS's would spin against them, and against serving.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         app()
     except InputError as error:

@@ -119,6 +119,8 @@ versions = Table(
     _required("name", Text),
     _required("version", Integer),
     _required("job", Text),
+    # For a policy, the version of the model that it was made from.
+    Column("pins", Text, ForeignKey("versions.id")),
     _required("spec", JSON),
     _required("card", JSON),
     _required("report", JSON),

@@ -67,8 +67,10 @@ def _entry(title: str, operation: dict[str, Any], schemas: dict[str, Any]) -> st
         operation.get("requestBody", {}).get("content", {}).get("application/json", {"schema": {}})
     )
     schema = schemas.get(content["schema"].get("$ref", "").rpartition("/")[2], content["schema"])
-    for name, field in schema.get("properties", {}).items():
-        fields[name] = (name in schema.get("required", ()), field.get("description", ""))
+    for form in (forms := schema.get("anyOf", [schema])):
+        for name, field in form.get("properties", {}).items():
+            needed = all(name in other.get("required", ()) for other in forms)
+            fields[name] = (needed, field.get("description", ""))
     rows = "".join(
         f"<tr><td><code>{escape(name)}</code><td>{'required' * required}<td>{escape(text)}"
         for name, (required, text) in fields.items()

@@ -18,6 +18,8 @@ from service.jobs import queue
 KINDS = {
     "train": "service.training.work:train_model",
     "evaluate": "service.training.work:evaluate_model",
+    "segments": "service.policies.work:find_segments",
+    "policy": "service.policies.work:make_policy",
     "import_users": "service.users.importing:import_users",
     "score": "service.serving.scores:score_dataset",
 }

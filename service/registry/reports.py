@@ -3,21 +3,24 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from models.encoding.features import FeatureType
 from models.errors import InputError, listed, shown
-from models.evaluation import what_if
+from models.evaluation.curve import effect_curve
+from models.policies.accounts import Books, Tilt
+from models.policies.rules import Threshold
+from models.policies.valuation import valuation
 from service.http.conventions import Figure, Installed, Note
+from service.policies.specs import economics_of
 from service.registry import store
 from service.registry.references import Reference
 from service.registry.routes import Number
 from service.registry.stored_models import find_model
 from service.serving.query import query_documentation, read_query
 from service.serving.questions import Profit
-from service.serving.terms import terms_of
+from service.serving.terms import require
 
 router = APIRouter(prefix="/models/{name}/versions/{version}", tags=["models"])
 
@@ -72,19 +75,11 @@ class ModelVersion(BaseModel):
 def get_version(name: str, version: Number, installation: Installed) -> Any:
     """How a version was trained, and what held-out rows say of it."""
     with installation.database.read() as connection:
-        row = store.find_version(
-            connection, Reference("model", name, version), "spec", "card", "report"
-        )
-        aliases = [
-            a for a, v in store.aliases_of(connection, "model", name).items() if v == version
-        ]
-    card = row["card"]
-    return (
-        row | card | row["report"] | {"model": name, "aliases": aliases, "control": card["arms"][0]}
-    )
+        details = store.version_details(connection, Reference("model", name, version))
+    return details | {"model": name, "control": details["arms"][0]}
 
 
-@router.get("/profit", openapi_extra=query_documentation(Profit))
+@router.get("/profit", openapi_extra=query_documentation([Profit]))
 def get_profit(
     name: str, version: Number, request: Request, installation: Installed
 ) -> dict[str, Any]:
@@ -93,13 +88,14 @@ def get_profit(
     with installation.database.read() as connection:
         model = find_model(connection, Reference("model", name, version))
     outcome = model.outcome(question.outcome)
-    terms = np.array(terms_of(question, model.card.arms))
-    table = model.held_out(installation.storage)
-    candidate = model.candidate(outcome, question.learner)
-    found = what_if.profit(
-        table, table.outcomes[outcome.name], candidate, model.card.arms, terms, outcome.bounds
+    if question.price is None:
+        raise require("price")
+    economics = economics_of(
+        question, {outcome.name: question.price}, outcome.name, model.card.arms
     )
-    return {"outcome": outcome.name} | found
+    models = {outcome.name: model.candidate(outcome, question.learner)}
+    books = Books(model.held_out(installation.storage), model.card, economics, models)
+    return {"outcome": outcome.name} | valuation(books, Threshold(books, Tilt()).arms("report"))
 
 
 @router.get("/curve")
@@ -122,7 +118,5 @@ def get_curve(
     chosen, j = model.outcome(outcome), names.index(feature)
     table, candidate = model.held_out(installation.storage), model.candidate(chosen, learner)
     held = table.outcomes[chosen.name]
-    points = what_if.effect_curve(
-        table, held, candidate, model.card.arms, j, model.card.features[j]
-    )
+    points = effect_curve(table, held, candidate, model.card.arms, j, model.card.features[j])
     return {"outcome": chosen.name, "feature": feature, "points": points}

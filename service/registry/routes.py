@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
 
 from models.problem.roles import Strict
-from models.scorers.artifact import load_scorers
+from models.scorers.artifact import unpack
 from models.scorers.nodes import ScorerError
 from service.database.statements import page
 from service.database.tables import scorers
@@ -68,7 +68,7 @@ def _refuse_if_damaged(connection: Connection, reference: Reference) -> None:
         for (artifact,) in connection.execute(
             select(scorers.c.artifact).where(scorers.c.version_id == version_id)
         ):
-            load_scorers(artifact)
+            unpack(artifact)
     except ScorerError as error:
         raise Problem(409, "damaged_artifact", f"{error} The alias stays where it was.") from None
 

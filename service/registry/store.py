@@ -100,6 +100,17 @@ def current_targets(connection: Connection) -> dict[Reference, str]:
     return {Reference(*row[:3]): row[3] for row in rows}
 
 
+def version_details(connection: Connection, reference: Reference) -> dict[str, Any]:
+    row = find_version(connection, reference, "spec", "card", "report")
+    pointing = aliases_of(connection, reference.kind, reference.name).items()
+    return dict(
+        row
+        | row["card"]
+        | row["report"]
+        | {"aliases": [a for a, v in pointing if v == row["version"]]}
+    )
+
+
 def read_artifact(connection: Connection, version_id: str, outcome: str, name: str) -> bytes:
     which = (
         (scorers.c.version_id == version_id)
@@ -167,6 +178,11 @@ def delete_version(connection: Connection, reference: Reference) -> str:
             409,
             "version_in_use",
             f"The aliases {listed(used)} point at it. Move or delete them first.",
+        )
+    pinning = select(versions.c.name, versions.c.version).where(versions.c.pins == version_id)
+    if policies := [f"{row.name}@{row.version}" for row in connection.execute(pinning)]:
+        raise Problem(
+            409, "version_in_use", f"The policies {listed(policies)} use it. Delete them first."
         )
     connection.execute(delete(versions).where(versions.c.id == version_id))
     return version_id

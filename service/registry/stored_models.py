@@ -1,6 +1,7 @@
 """A model's version as the statistics know it: its card, its scorers and its held-out table."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -57,8 +58,14 @@ class StoredModel:
         return load_scorers(store.read_artifact(connection, self.id, outcome, name))
 
     def held_out(self, storage: Storage) -> HeldOut:
-        with storage.open(held_out_name(self.id)) as file:
-            return HeldOut.load(file.read())
+        return _held_out(storage, self.id)
+
+
+@lru_cache(maxsize=2)
+def _held_out(storage: Storage, version_id: str) -> HeldOut:
+    """Kept, because a reader moving a slider asks of the same version again and again."""
+    with storage.open(held_out_name(version_id)) as file:
+        return HeldOut.load(file.read())
 
 
 def find_model(connection: Connection, reference: Reference) -> StoredModel:

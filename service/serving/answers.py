@@ -1,6 +1,7 @@
 """From users' features to answers. Every route passes through here, so all give the same one."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,184 +13,149 @@ from models.arrays import Floats
 from models.errors import InputError, Notice
 from service.errors import as_problem
 from service.http.metrics import decisions
-from service.serving.questions import DecideQuestion, EffectQuestion, PricedUser, Prices, User
-from service.serving.served import Scored, ServedModel
-from service.serving.terms import chosen_arms, terms_of
+from service.serving.answerers import Answerer, Scored
+from service.serving.questions import User
 from service.users.store import unknown_user
 
-Asked = EffectQuestion | DecideQuestion
 Features = Mapping[str, Any]
+Row = User | InputError
 NO_FEATURES: Features = {}
-OUT_OF_RANGE = InputError(
-    "out_of_range", "A feature is so large that the effect overflows. Check its units."
-)
+# Past this, an effect times a price could overflow.
+LARGEST_EFFECT = 1e290
+_OWN_TERMS = frozenset({"price", "cost", "redemption_cost", "arms"})
 
 
-def encode_user(
-    model: ServedModel,
-    user_id: str | None,
-    given: Features,
-    stored: Features | None,
-    *,
-    text: bool = False,
+def out_of_range() -> InputError:
+    return InputError("out_of_range", "A feature is so large that the effect overflows.")
+
+
+def user_required() -> InputError:
+    return InputError("user_required", "This policy explores, so it needs a `user_id` to draw by.")
+
+
+def _encode_user(
+    answerer: Answerer, user_id: str | None, given: Features, stored: Features | None, text: bool
 ) -> tuple[list[float], list[Notice]]:
-    if user_id is not None and stored is None and not model.encoder.names.issubset(given):
+    encoder = answerer.served.encoder
+    if user_id is None and answerer.needs_user:
+        raise user_required()
+    if user_id is not None and stored is None and not encoder.names.issubset(given):
         raise unknown_user(user_id)
-    return model.encoder.encode(given, stored or NO_FEATURES, text=text)
+    return encoder.encode(given, stored or NO_FEATURES, text=text)
 
 
-def score(
-    model: ServedModel, question: Asked, x: Floats, terms: Sequence[list[float]] = ()
-) -> Scored:
-    """`terms` has a row for each user, if they differ from the question's."""
-    if isinstance(question, EffectQuestion):
-        return model.effects(x, question.interval)
-    terms = terms or [terms_of(question, model.arms)]
-    return model.decisions(
-        x, np.array(terms), redeemed=any(any(row[len(model.arms) :]) for row in terms)
-    )
+def shown_columns(answerer: Answerer) -> list[tuple[int, str]]:
+    shown = answerer.shown_arms()
+    return [(k, arm) for k, arm in enumerate(answerer.served.arms[1:]) if arm in shown]
 
 
-def answered_arms(model: ServedModel, question: Asked) -> list[tuple[int, str]]:
-    """The arms whose effects are shown, each with its column."""
-    shown = chosen_arms(question.arms if isinstance(question, EffectQuestion) else None, model.arms)
-    return [(k, arm) for k, arm in enumerate(model.arms[1:]) if arm in shown]
-
-
-def results(
-    model: ServedModel, question: Asked, scored: Scored
-) -> Iterator[dict[str, Any] | InputError]:
-    arms = answered_arms(model, question)
-    best = gain = low = high = None
-    if scored.best is not None and scored.gain is not None:
-        best, gain = scored.best.tolist(), scored.gain.tolist()
-    if scored.low is not None and scored.high is not None:
-        low, high = scored.low.tolist(), scored.high.tolist()
+def _results(answerer: Answerer, scored: Scored) -> Iterator[dict[str, Any] | InputError]:
+    arms, shown = answerer.served.arms, shown_columns(answerer)
+    chosen, gain = (None if part is None else part.tolist() for part in (scored.arm, scored.gain))
+    ends = scored.intervals and np.stack(scored.intervals, axis=-1).tolist()
     for row, effects in enumerate(scored.effects.tolist()):
-        if not math.isfinite(1e16 * sum(effects)):
-            yield OUT_OF_RANGE
+        if not sum(map(abs, effects)) < LARGEST_EFFECT:
+            yield out_of_range()
             continue
-        result: dict[str, Any] = {"effects": {arm: effects[k] for k, arm in arms}}
-        if low and high:
-            result["intervals"] = {arm: [low[row][k], high[row][k]] for k, arm in arms}
-        if best and gain:
-            result["treat"] = treat = gain[row] > 0
-            result["arm"] = model.arms[best[row] if treat else 0]
-            result["gain"] = gain[row] if best[row] else None
+        result: dict[str, Any] = {"effects": {arm: effects[k] for k, arm in shown}}
+        if ends:
+            result["intervals"] = {arm: ends[row][k] for k, arm in shown}
+        if chosen and gain:
+            result["treat"], result["arm"] = chosen[row] > 0, arms[chosen[row]]
+            result["gain"] = gain[row] if gain[row] > -math.inf else None
+        if scored.decision_id and scored.probability is not None:
+            result["decision_id"] = scored.decision_id[row]
+            result["probability"] = float(scored.probability[row])
         yield result
 
 
 def answer_one(
-    model: ServedModel, question: Asked, given: Features, stored: Features | None, *, text: bool
+    answerer: Answerer, given: Features, stored: Features | None, *, text: bool
 ) -> dict[str, Any]:
-    row, notices = encode_user(model, question.user_id, given, stored, text=text)
-    (result,) = results(model, question, score(model, question, np.array([row])))
+    user_id = answerer.question.user_id
+    row, notices = _encode_user(answerer, user_id, given, stored, text)
+    (result,) = _results(answerer, answerer.score(np.array([row]), [answerer.terms({})], [user_id]))
     if isinstance(result, InputError):
-        raise InputError(result.code, result.detail)
+        raise result
     if "arm" in result:
-        decisions(model.name, result["arm"]).inc()
+        decisions(answerer.served.name, result["arm"]).inc()
     if notices:
         result["warnings"] = notices
-    return model.heading | result
+    return answerer.served.heading | result
 
 
 @dataclass
 class Batch:
-    """Encoded rows. One with an error holds zeros, and its scores are ignored."""
+    """Encoded rows. One with an error holds anything, and its scores are ignored."""
 
     x: Floats
+    users: Sequence[str | None]
+    terms: list[list[float]]  # for each row, or one for all
     errors: dict[int, InputError] = field(default_factory=dict)
     notices: dict[int, list[Notice]] = field(default_factory=dict)
-    terms: list[list[float]] = field(default_factory=list)
 
 
-def read_rows(question: Asked) -> list[User | InputError]:
-    def read(row: object) -> User | InputError:
+def read_rows(answerer: Answerer) -> list[Row]:
+    def read(row: object) -> Row:
         try:
-            return (PricedUser if isinstance(question, DecideQuestion) else User).model_validate(
-                row
-            )
+            return answerer.row_type.model_validate(row)
         except ValidationError as error:
             return as_problem(error)
 
+    question = answerer.question
     if question.user_id is not None or question.features is not None:
-        raise InputError(
-            "invalid_request", "With `rows`, put `user_id` and `features` in each row."
-        )
+        raise InputError("invalid_request", "With `rows`, put `user_id` and `features` in each.")
     return [read(row) for row in question.rows or ()]
 
 
-def encode_rows(
-    model: ServedModel,
-    question: Asked,
-    rows: Sequence[User | InputError],
-    stored: Mapping[str, Features],
-) -> Batch:
-    batch = Batch(np.zeros((len(rows), len(model.encoder.features))))
-    blank = [0.0] * (2 * len(model.arms) - 1)
-    usual = _usual_terms(model, question, rows) if isinstance(question, DecideQuestion) else None
-    for at, row in enumerate(rows):
-        terms = blank
-        try:
-            if isinstance(row, InputError):
-                raise row
-            user_id = row.user_id
-            batch.x[at], notices = encode_user(
-                model, user_id, row.features or NO_FEATURES, stored.get(user_id or "")
-            )
-            if notices:
-                batch.notices[at] = notices
-            if isinstance(question, DecideQuestion):
-                own = _own_prices(row)
-                terms = (
-                    usual
-                    if usual and not own
-                    else terms_of(question.model_copy(update=own), model.arms)
-                )
-        except InputError as error:
-            batch.errors[at] = error
-        batch.terms.append(terms)
-    return batch
-
-
-def _own_prices(row: User | InputError) -> dict[str, Any]:
-    if not isinstance(row, PricedUser):
-        return {}
-    given = row.model_fields_set.intersection(Prices.model_fields)
+def _own_terms(row: Row) -> dict[str, Any]:
+    given = () if isinstance(row, InputError) else _OWN_TERMS.intersection(row.model_fields_set)
     return {name: value for name in given if (value := getattr(row, name)) is not None}
 
 
-def _usual_terms(
-    model: ServedModel, question: DecideQuestion, rows: Sequence[User | InputError]
-) -> list[float] | None:
+def _usual_terms(answerer: Answerer, rows: Sequence[Row]) -> list[float] | None:
     """The request's terms, if they are whole. A fault that no row could mend fails it."""
     try:
-        return terms_of(question, model.arms)
+        return answerer.terms({})
     except InputError as error:
-        if error.code.endswith("_required") and any(map(_own_prices, rows)):
+        if error.code.endswith("_required") and any(map(_own_terms, rows)):
             return None
         raise
 
 
+def encode_rows(answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Features]) -> Batch:
+    usual = _usual_terms(answerer, rows)
+    filler = [0.0] * (2 * len(answerer.served.arms) - 1) if usual is None else usual
+    x = np.zeros((len(rows), len(answerer.served.encoder.features)))
+    users = [None if isinstance(row, InputError) else row.user_id for row in rows]
+    batch = Batch(x, users, [filler] * max(len(rows), 1))
+    for at, row in enumerate(rows):
+        try:
+            if isinstance(row, InputError):
+                raise row
+            given, known = row.features or NO_FEATURES, stored.get(row.user_id or "")
+            x[at], notices = _encode_user(answerer, row.user_id, given, known, False)
+            if notices:
+                batch.notices[at] = notices
+            if (own := _own_terms(row)) or usual is None:
+                batch.terms[at] = answerer.terms(own)
+        except InputError as error:
+            batch.errors[at] = error
+    return batch
+
+
 def answer_rows(
-    model: ServedModel,
-    question: Asked,
-    rows: Sequence[User | InputError],
-    stored: Mapping[str, Features],
+    answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Features]
 ) -> dict[str, Any]:
-    batch = encode_rows(model, question, rows, stored)
-    answers, chosen = [], dict.fromkeys(model.arms, 0)
-    terms = batch.terms or [[0.0] * (2 * len(model.arms) - 1)]
-    for at, result in enumerate(results(model, question, score(model, question, batch.x, terms))):
+    batch, answers = encode_rows(answerer, rows, stored), []
+    scored = answerer.score(batch.x, batch.terms, batch.users)
+    for at, result in enumerate(_results(answerer, scored)):
         result = batch.errors.get(at, result)
         if isinstance(result, InputError):
             result = {"error": {"code": result.code, "detail": result.detail}}
         elif at in batch.notices:
             result["warnings"] = batch.notices[at]
-        if "arm" in result:
-            chosen[result["arm"]] += 1
         answers.append(result)
-    for arm, count in chosen.items():
-        if count:
-            decisions(model.name, arm).inc(count)
-    return model.heading | {"results": answers}
+    for arm, count in Counter(answer["arm"] for answer in answers if "arm" in answer).items():
+        decisions(answerer.served.name, arm).inc(count)
+    return answerer.served.heading | {"results": answers}

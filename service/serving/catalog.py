@@ -1,22 +1,21 @@
-"""The models in memory. A lookup asks no database, and a moved alias swaps one model whole."""
+"""The models and policies in memory. A lookup asks no database, and a moved alias swaps one model whole."""
 
 import asyncio
 import logging
 
-import numpy as np
-
-from models.decision import best_arms
+from models import decision
 from models.errors import InputError
+from models.scorers import program
 from models.scorers.nodes import ScorerError
-from models.scorers.program import warm_up
 from service.installation import Installation
+from service.policies.stored_policies import find_policy
 from service.registry import store
-from service.registry.references import LIVE, Reference, parse_reference
+from service.registry.references import LIVE, Kind, Reference, parse_reference
 from service.registry.stored_models import find_model
-from service.serving.served import ServedModel
+from service.serving.served import Served, ServedModel, ServedPolicy
 
-# A reference, an outcome and a learner, as a request gives them.
-Wanted = tuple[str, str | None, str | None]
+# A kind, a reference, an outcome and a learner, as a request gives them.
+Wanted = tuple[Kind, str, str | None, str | None]
 log = logging.getLogger(__name__)
 
 
@@ -24,13 +23,13 @@ class Catalog:
     def __init__(self, installation: Installation) -> None:
         self._database = installation.database
         self._capacity = installation.settings.model_memory
-        self._loaded: dict[Wanted, ServedModel] = {}
+        self._loaded: dict[Wanted, Served] = {}
         self._damaged: set[str] = set()
         self._loading = asyncio.Lock()
         self._refreshing = asyncio.Lock()
         self._clock = 0
 
-    async def get(self, wanted: Wanted) -> ServedModel:
+    async def get(self, wanted: Wanted) -> Served:
         model = self._loaded.get(wanted)
         if model is None:
             async with self._loading:
@@ -43,14 +42,14 @@ class Catalog:
 
     async def start(self) -> None:
         """Compile the kernels and load the live models, so that no request pays for either."""
-        warm_up()
-        best_arms(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 3)), 0.0, 1.0)
+        program.warm_up()
+        decision.warm_up()
         for kind, name, alias in await asyncio.to_thread(self._targets):
-            if (kind, alias) == ("model", LIVE) and self._bytes() < self._capacity / 2:
+            if alias == LIVE and self._bytes() < self._capacity / 2:
                 try:
-                    await self.get((name, None, None))
+                    await self.get((kind, name, None, None))
                 except ScorerError:
-                    log.exception("cannot load a live model", extra={"fields": {"model": name}})
+                    log.exception("cannot load a live version", extra={"fields": {kind: name}})
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -58,7 +57,7 @@ class Catalog:
             loaded = dict(self._loaded)
             targets = await asyncio.to_thread(self._targets)
             for wanted, old in loaded.items():
-                target = targets.get(parse_reference("model", wanted[0]))
+                target = targets.get(parse_reference(*wanted[:2]))
                 if target != old.version_id and target not in self._damaged:
                     await self._replace(wanted, target)
 
@@ -74,31 +73,32 @@ class Catalog:
             self._damaged.add(str(target))
             log.exception(
                 "cannot load a version; the one before serves on",
-                extra={"fields": {"model": wanted[0]}},
+                extra={"fields": {wanted[0]: wanted[1]}},
             )
 
     def _targets(self) -> dict[Reference, str]:
         with self._database.read() as connection:
             return store.current_targets(connection)
 
-    def _load(self, wanted: Wanted, loaded: list[ServedModel]) -> ServedModel:
+    def _load(self, wanted: Wanted, loaded: list[Served]) -> Served:
+        """What is loaded already under another reference is shared."""
+        reference = parse_reference(*wanted[:2])
         with self._database.read() as connection:
-            stored = find_model(connection, parse_reference("model", wanted[0]))
-            outcome = stored.outcome(wanted[1])
-            candidate = stored.candidate(outcome, wanted[2])
-            for model in loaded:
-                if (model.version_id, model.outcome, model.candidate) == (
-                    stored.id,
-                    outcome,
-                    candidate,
-                ):
-                    return model
-            return ServedModel(connection, stored, outcome, candidate)
+            if reference.kind == "policy":
+                policy = find_policy(connection, reference)
+                same = (one for one in loaded if one.version_id == policy.id)
+                return next(same, None) or ServedPolicy(connection, policy)
+            stored = find_model(connection, reference)
+            outcome = stored.outcome(wanted[2])
+            key = stored.id, outcome, stored.candidate(outcome, wanted[3])
+            models = (one for one in loaded if isinstance(one, ServedModel))
+            same = (one for one in models if (one.version_id, one.outcome, one.candidate) == key)
+            return next(same, None) or ServedModel(connection, stored, *key[1:])
 
     def _bytes(self) -> int:
         return sum(model.nbytes for model in set(self._loaded.values()))
 
-    def _keep(self, wanted: Wanted, model: ServedModel) -> None:
+    def _keep(self, wanted: Wanted, model: Served) -> None:
         self._loaded[wanted] = model
         self._clock = model.last_used = self._clock + 1
         while self._bytes() > max(self._capacity, model.nbytes):

@@ -12,15 +12,15 @@ from starlette.types import Scope
 from models.errors import InputError
 from service.http.metrics import decisions
 from service.serving import answers, tables
-from service.serving.answers import Asked, Features
-from service.serving.catalog import Catalog
+from service.serving.answerers import Answerer, answerer
+from service.serving.answers import Features
+from service.serving.catalog import Catalog, Wanted
 from service.serving.query import read_query
-from service.serving.questions import DecideQuestion, EffectQuestion, User
-from service.serving.served import ServedModel
+from service.serving.questions import Asked, PolicyQuestion, User, read_question
 from service.users.cache import UserCache
 
 Result = TypeVar("Result")
-QUESTIONS: dict[str, type[Asked]] = {"/effect": EffectQuestion, "/decide": DecideQuestion}
+PATHS = ("/effect", "/decide")
 # A smaller body is answered in less time than a thread takes to wake.
 _INLINE_BYTES = 4_096
 
@@ -29,53 +29,57 @@ class Desk:
     def __init__(self, catalog: Catalog, users: UserCache) -> None:
         self.catalog, self.users = catalog, users
 
-    async def _model(self, question: Asked) -> ServedModel:
-        return await self.catalog.get((question.model, question.outcome, question.learner))
+    async def _answerer(self, question: Asked) -> Answerer:
+        if isinstance(question, PolicyQuestion):
+            return answerer(
+                await self.catalog.get(("policy", question.policy, None, None)), question
+            )
+        wanted: Wanted = "model", question.model, question.outcome, question.learner
+        return answerer(await self.catalog.get(wanted), question)
 
     async def _one(self, question: Asked, given: Features, *, text: bool) -> bytes:
-        model = await self._model(question)
-        stored = None
-        if question.user_id is not None and not model.encoder.names.issubset(given):
+        answering, stored = await self._answerer(question), None
+        if question.user_id is not None and not answering.served.encoder.names.issubset(given):
             stored = await self.users.one(question.user_id)
-        return orjson.dumps(answers.answer_one(model, question, given, stored, text=text))
+        return orjson.dumps(answers.answer_one(answering, given, stored, text=text))
 
     async def from_query(self, scope: Scope) -> bytes:
         fields, given = read_query(scope["query_string"])
-        return await self._one(QUESTIONS[scope["path"]].model_validate(fields), given, text=True)
+        return await self._one(read_question(scope["path"], fields), given, text=True)
 
     async def from_json(self, path: str, body: bytes) -> bytes:
         async def run(work: Callable[[], Result]) -> Result:
             return work() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(work)
 
-        question = await run(lambda: QUESTIONS[path].model_validate(_parse(body)))
+        question = await run(lambda: read_question(path, _parse(body)))
         if question.rows is None:
             return await self._one(question, question.features or {}, text=False)
-        model, rows = await self._model(question), await run(lambda: answers.read_rows(question))
-        stored = await self.users.many(
-            row.user_id for row in rows if isinstance(row, User) and row.user_id
-        )
-        return await run(lambda: orjson.dumps(answers.answer_rows(model, question, rows, stored)))
+        answering = await self._answerer(question)
+        rows = await run(lambda: answers.read_rows(answering))
+        ids = (row.user_id for row in rows if isinstance(row, User) and row.user_id)
+        stored = await self.users.many(ids)
+        return await run(lambda: orjson.dumps(answers.answer_rows(answering, rows, stored)))
 
     async def from_table(
         self, scope: Scope, body: bytes, media_type: str
     ) -> tuple[bytes, dict[str, str]]:
         """The answer, and headers for what concerns all of its rows."""
-        question = QUESTIONS[scope["path"]].model_validate(
-            read_query(scope["query_string"], features=False)[0]
-        )
-        if question.user_id is not None:
+        fields, _ = read_query(scope["query_string"], features=False)
+        if "user_id" in fields:
             raise InputError("invalid_request", "With a table, `user_id` is one of its columns.")
-        model = await self._model(question)
+        answering = await self._answerer(read_question(scope["path"], fields))
 
         def work() -> tuple[bytes, dict[str, str]]:
             table = tables.read_body(body, media_type)
-            answer = tables.answer_table(model, question, table, self.users.read)
+            answer = tables.answer_table(answering, table, self.users.read)
             if "arm" in answer.columns:
                 for arm, count in answer["arm"].drop_nulls().value_counts().iter_rows():
-                    decisions(model.name, arm).inc(count)
-            about = model.heading | {"warning": tables.unused_columns(model, table)}
+                    decisions(answering.served.name, arm).inc(count)
+            about = answering.served.heading | {"warning": tables.unused_columns(answering, table)}
             headers = {
-                f"Tauserve-{k}": quote(str(v), " ',:") for k, v in about.items() if v is not None
+                f"Tauserve-{name.replace('_', '-')}": quote(str(value), " ',:")
+                for name, value in about.items()
+                if value is not None
             }
             return tables.write_body(answer, media_type), headers
 

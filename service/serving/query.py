@@ -1,5 +1,6 @@
 """Query strings, in which `x.NAME` is a feature and `cost.ARM` is one arm's cost."""
 
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -71,18 +72,19 @@ def _add_field(fields: dict[str, Any], name: str, text: str) -> None:
 
 
 def query_documentation(
-    question: type[BaseModel], examples: dict[str, Any] | None = None
+    questions: Sequence[type[BaseModel]], examples: dict[str, Any] | None = None
 ) -> dict[str, Any]:
-    """OpenAPI parameters for a route that reads its own query."""
-    schema, parameters = question.model_json_schema(), []
-    for name, field in schema["properties"].items():
+    """OpenAPI parameters for a route that reads its own query, as any of these questions."""
+    schemas, parameters = [question.model_json_schema() for question in questions], []
+    fields = {name: field for schema in schemas for name, field in schema["properties"].items()}
+    for name, field in fields.items():
         if name not in ("rows", "features"):
             by_arm = f" For one arm: `{name}.ARM`." if name in _BY_ARM else ""
             parameters.append(
                 {
                     "name": name,
                     "in": "query",
-                    "required": name in schema.get("required", ()),
+                    "required": all(name in schema.get("required", ()) for schema in schemas),
                     "description": field["description"] + by_arm,
                     "schema": next(iter(field.get("anyOf", [{"type": "string"}]))),
                 }

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from models.encoding.values import label
+from models.errors import InputError, listed
 from models.problem.roles import Strict
 from service.users.store import MAX_ID_LENGTH
 
@@ -29,15 +30,21 @@ class User(Strict):
     features: dict[str, Any] | None = Field(None, description="They win over stored ones.")
 
 
-class Prices(Strict):
-    price: Money | None = Field(None, description="The worth of one unit of the outcome.")
+class Eligibility(Strict):
+    arms: list[str] | None = Field(None, description="The eligible arms. Default: all.")
+
+
+class Costs(Eligibility):
     cost: Money | dict[str, Money] | None = Field(
         None, description="One number, or one for each arm."
     )
     redemption_cost: Money | dict[str, Money] | None = Field(
         None, description="Paid for each unit of the outcome under treatment."
     )
-    arms: list[str] | None = Field(None, description="The eligible arms. Default: all.")
+
+
+class Prices(Costs):
+    price: Money | None = Field(None, description="The worth of one unit of the outcome.")
 
 
 class Choice(Strict):
@@ -47,23 +54,50 @@ class Choice(Strict):
     )
 
 
-class Question(User, Choice):
-    model: str = Field(description="`name`, `name@alias` or `name@3`.")
+class Question(User):
     rows: list[Any] | None = Field(None, max_length=MAX_JSON_ROWS, description="A batch of users.")
 
 
-class EffectQuestion(Question):
+class ModelQuestion(Question, Choice):
+    model: str = Field(description="`name`, `name@alias` or `name@3`.")
+
+
+class EffectQuestion(ModelQuestion):
     interval: float | None = Field(None, gt=0, lt=1, description="A level, such as 0.95.")
     arms: list[str] | None = Field(None, description="The arms to answer for. Default: all.")
 
 
-class DecideQuestion(Prices, Question):
+class DecideQuestion(Prices, ModelQuestion):
     pass
+
+
+class PolicyQuestion(Eligibility, Question):
+    policy: str = Field(description="In place of `model` and the prices, which it has built in.")
 
 
 class PricedUser(User, Prices):
     """A row of a batch of decisions. Its prices win over the request's."""
 
 
+class PolicyUser(User, Eligibility):
+    pass
+
+
 class Profit(Prices, Choice):
     pass
+
+
+Asked = EffectQuestion | DecideQuestion | PolicyQuestion
+
+
+def read_question(path: str, fields: object) -> Asked:
+    if path == "/effect":
+        return EffectQuestion.model_validate(fields)
+    if isinstance(fields, dict) and "policy" in fields:
+        if fixed := fields.keys() & (
+            DecideQuestion.model_fields.keys() - PolicyQuestion.model_fields
+        ):
+            detail = f"A policy has its own model and prices. Leave out {listed(sorted(fixed))}."
+            raise InputError("invalid_request", detail)
+        return PolicyQuestion.model_validate(fields)
+    return DecideQuestion.model_validate(fields)

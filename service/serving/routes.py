@@ -10,8 +10,9 @@ from service.http.conventions import Installed, Note
 from service.http.gate import too_large
 from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
-from service.serving.desk import QUESTIONS, Desk
+from service.serving.desk import Desk
 from service.serving.query import query_documentation
+from service.serving.questions import DecideQuestion, EffectQuestion, PolicyQuestion
 from service.serving.scores import ScoresSpec, scored_batches
 from service.serving.tables import ARROW, PARQUET
 
@@ -28,6 +29,11 @@ class Heading(BaseModel):
     outcome: str = Field(examples=["purchase"])
 
 
+class DecisionHeading(Heading):
+    policy: str = Field("", description="If one was asked, with its `policy_version`.")
+    policy_version: int = 0
+
+
 class Effects(BaseModel):
     effects: dict[str, float] = Field(examples=[{"ad": 0.2}])
     intervals: dict[str, tuple[float | None, float | None]] = Field({}, description="If asked for.")
@@ -35,9 +41,11 @@ class Effects(BaseModel):
 
 
 class Decision(Effects):
-    treat: bool = Field(description="Whether `gain` is above 0.")
+    treat: bool = Field(description="Whether `gain` is above 0, or the policy treats.")
     arm: str = Field(description="The control, when `treat` is false.", examples=["ad"])
     gain: float | None = Field(description="Of the best eligible treated arm.", examples=[100.0])
+    decision_id: str = Field("", description="With a policy: the same for one user in one window.")
+    probability: float = Field(1, description="With a policy: the chance of the arm returned.")
 
 
 class BadRow(BaseModel):
@@ -48,7 +56,7 @@ class OneEffect(Effects, Heading):
     pass
 
 
-class OneDecision(Decision, Heading):
+class OneDecision(Decision, DecisionHeading):
     pass
 
 
@@ -56,7 +64,7 @@ class ManyEffects(Heading):
     results: list[Effects | BadRow]
 
 
-class ManyDecisions(Heading):
+class ManyDecisions(DecisionHeading):
     results: list[Decision | BadRow]
 
 
@@ -86,7 +94,10 @@ async def _post(request: Request) -> Response:
 
 
 def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str, Any]) -> None:
-    question, name = QUESTIONS[path], path.strip("/")
+    questions: list[type[BaseModel]] = (
+        [EffectQuestion] if path == "/effect" else [DecideQuestion, PolicyQuestion]
+    )
+    name = path.strip("/")
     router.add_api_route(
         path,
         _get,
@@ -94,12 +105,12 @@ def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str,
         summary=f"{summary}, for one user",
         description="Give `user_id`, or each feature as `x.NAME=value` (empty if missing), or both.",
         response_model=one,
-        openapi_extra=query_documentation(question, example | {"user_id": "42"}),
+        openapi_extra=query_documentation(questions, example | {"user_id": "42"}),
     )
     rows = [{"user_id": "42"}, {"features": {"age": 34, "plan": "free"}}]
     body = {
         "application/json": {
-            "schema": question.model_json_schema(),
+            "schema": {"anyOf": [question.model_json_schema() for question in questions]},
             "example": example | {"rows": rows},
         }
     }

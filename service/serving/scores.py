@@ -13,7 +13,8 @@ from service.installation import Installation
 from service.jobs.running import RunningJob
 from service.registry.references import parse_reference
 from service.registry.stored_models import find_model
-from service.serving.questions import Choice, DecideQuestion, EffectQuestion, Prices
+from service.serving.answerers import answerer
+from service.serving.questions import Choice, Prices, read_question
 from service.serving.served import ServedModel
 from service.serving.tables import USER_ID, answer_table
 from service.storage import new_id
@@ -36,9 +37,7 @@ def scored_batches(
 ) -> tuple[ServedModel, Iterator[pl.DataFrame]]:
     fields = spec.model_dump(exclude={"dataset", "keep"}, exclude_none=True)
     priced = fields.keys() & {"price", "cost", "redemption_cost"}
-    question = (
-        DecideQuestion.model_validate(fields) if priced else EffectQuestion.model_validate(fields)
-    )
+    question = read_question("/decide" if priced else "/effect", fields)
     with installation.database.read() as connection:
         stored = find_model(connection, parse_reference("model", spec.model))
         outcome = stored.outcome(spec.outcome)
@@ -56,7 +55,7 @@ def scored_batches(
 
     def batches() -> Iterator[pl.DataFrame]:
         for batch in store.read_batches(installation, spec.dataset, rows=rows):
-            answer = answer_table(model, question, batch, UserCache(installation).read)
+            answer = answer_table(answerer(model, question), batch, UserCache(installation).read)
             if clashes := [name for name in keep if name in answer.columns]:
                 raise InputError(
                     "duplicate_column",

@@ -1,29 +1,13 @@
-"""One candidate of one version, compiled and ready to answer."""
+"""A model's candidate or a policy, compiled and ready to answer."""
 
-from dataclasses import dataclass
-from statistics import NormalDist
-
-import numpy as np
 from sqlalchemy import Connection
 
-from models.arrays import Floats, Ints
-from models.card import BASELINE, PREDICTIONS, STANDARD_ERRORS, OutcomeCard
-from models.decision import best_arms
+from models.card import BASELINE, PREDICTIONS, OutcomeCard
 from models.encoding.features import RowEncoder
-from models.errors import InputError, listed
+from models.scorers.algebra import side_by_side
 from models.scorers.program import Program
+from service.policies.stored_policies import StoredPolicy
 from service.registry.stored_models import StoredModel
-
-
-@dataclass(frozen=True)
-class Scored:
-    """A row for each user. What was not asked for is None."""
-
-    effects: Floats
-    low: Floats | None = None
-    high: Floats | None = None
-    best: Ints | None = None  # 0 where no treated arm is eligible
-    gain: Floats | None = None
 
 
 class ServedModel:
@@ -36,37 +20,31 @@ class ServedModel:
         self.encoder = RowEncoder(stored.card.features)
         scorers = stored.scorers(connection, outcome.name, candidate)
         scorers[BASELINE] = stored.scorers(connection, outcome.name, BASELINE)[PREDICTIONS]
-        self._programs = {
+        self.programs = {
             name: Program(scorer, len(stored.card.features)) for name, scorer in scorers.items()
         }
-        self.nbytes = sum(program.nbytes for program in self._programs.values())
+        self.nbytes = sum(program.nbytes for program in self.programs.values())
         self.last_used = 0
 
-    def effects(self, x: Floats, level: float | None) -> Scored:
-        if level is not None and STANDARD_ERRORS not in self._programs:
-            raise self._no_interval()
-        effects = self._programs[PREDICTIONS](x)
-        if level is None:
-            return Scored(effects)
-        margin = -NormalDist().inv_cdf((1 - level) / 2) * self._programs[STANDARD_ERRORS](x)
-        limit = 1.0 if self.outcome.binary else np.inf
-        return Scored(
-            effects, np.maximum(effects - margin, -limit), np.minimum(effects + margin, limit)
-        )
 
-    def decisions(self, x: Floats, terms: Floats, *, redeemed: bool) -> Scored:
-        effects = self._programs[PREDICTIONS](x)
-        baseline = self._programs[BASELINE](x) if redeemed else effects
-        best, gain = best_arms(effects, baseline, terms, *self.outcome.bounds)
-        return Scored(effects, best=best, gain=gain)
+class ServedPolicy:
+    def __init__(self, connection: Connection, stored: StoredPolicy) -> None:
+        self.version_id, self.card = stored.id, stored.card
+        self.name, self.arms = stored.card.model, stored.card.arms
+        self.heading = {
+            "policy": stored.name,
+            "policy_version": stored.version,
+            "model": stored.card.model,
+            "version": stored.card.model_version,
+            "outcome": stored.card.outcome,
+        }
+        self.encoder = RowEncoder(stored.card.features)
+        scorers = stored.scorers(connection)
+        # One program, so that the model which all three parts share runs once.
+        together = side_by_side([scorers.preference, scorers.effects, scorers.gain])
+        self.program = Program(together, len(stored.card.features))
+        self.nbytes = self.program.nbytes
+        self.last_used = 0
 
-    def _no_interval(self) -> InputError:
-        able = [candidate.id for candidate in self.outcome.candidates if candidate.has_intervals]
-        remedy = (
-            f"Add `learner`, one of {listed(able)}."
-            if able
-            else "Train 'linear_dml' or 'causal_forest'."
-        )
-        return InputError(
-            "no_interval", f"This model has no valid interval for one user's effect. {remedy}"
-        )
+
+Served = ServedModel | ServedPolicy

@@ -12,17 +12,17 @@ from models.encoding.columns import encode_table, labels
 from models.encoding.features import unused
 from models.errors import InputError
 from service.errors import Problem
+from service.serving.answerers import Answerer, PolicyDecisions
 from service.serving.answers import (
-    OUT_OF_RANGE,
-    Asked,
+    LARGEST_EFFECT,
     Batch,
     Features,
-    answered_arms,
     encode_rows,
-    score,
+    out_of_range,
+    shown_columns,
+    user_required,
 )
 from service.serving.questions import User
-from service.serving.served import ServedModel
 
 ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
@@ -74,71 +74,87 @@ def write_body(table: pl.DataFrame, media_type: str) -> bytes:
     return buffer.getvalue()
 
 
-def _encode(
-    model: ServedModel, question: Asked, table: pl.DataFrame, read_users: ReadUsers
+def _no_text(rows: int) -> pl.Series:
+    return pl.repeat(None, rows, dtype=pl.String, eager=True)
+
+
+def _user_ids(table: pl.DataFrame) -> list[str | None]:
+    if USER_ID not in table.columns:
+        return [None] * table.height
+    ids, codes = labels(table[USER_ID])
+    return [ids[code] if code >= 0 else None for code in codes.tolist()]
+
+
+def _with_stored_users(
+    answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers
 ) -> tuple[Batch, pl.Series]:
-    """The rows, and each one's warnings as text."""
-    names, warnings = (
-        model.encoder.names,
-        pl.repeat(None, table.height, dtype=pl.String, eager=True),
-    )
-    if USER_ID in table.columns and not names.issubset(table.columns):
-        ids, codes = labels(table[USER_ID])
-        given = {name: table[name].to_list() for name in table.columns if name in names}
-        rows = [
-            User.model_construct(
-                user_id=ids[code] if code >= 0 else None,
-                # In a table, NaN is a missing value.
-                features={
-                    name: v if (v := values[at]) == v else None for name, values in given.items()
-                },
-            )
-            for at, code in enumerate(codes.tolist())
-        ]
-        batch = encode_rows(model, question, rows, read_users(ids))
-        texts = [
-            "; ".join(dict.fromkeys(n.code for n in found)) for found in batch.notices.values()
-        ]
-        return batch, warnings.scatter(list(batch.notices), texts) if texts else warnings
-    encoded = encode_table(model.encoder.features, table)
+    ids, names = _user_ids(table), answerer.served.encoder.names
+    given = {column.name: column.to_list() for column in table if column.name in names}
+    rows = [
+        # In a table, NaN is a missing value.
+        User.model_construct(
+            user_id=user_id,
+            features={
+                name: v if (v := values[at]) == v else None for name, values in given.items()
+            },
+        )
+        for at, user_id in enumerate(ids)
+    ]
+    batch = encode_rows(answerer, rows, read_users([one for one in set(ids) if one is not None]))
+    texts = ["; ".join(dict.fromkeys(n.code for n in found)) for found in batch.notices.values()]
+    warnings = _no_text(table.height)
+    return batch, warnings.scatter(list(batch.notices), texts) if texts else warnings
+
+
+def _encode(
+    answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers
+) -> tuple[Batch, pl.Series]:
+    """The rows, and the codes of each one's warnings."""
+    encoder = answerer.served.encoder
+    if answerer.needs_user and USER_ID not in table.columns:
+        raise user_required()
+    if USER_ID in table.columns and not encoder.names.issubset(table.columns):
+        return _with_stored_users(answerer, table, read_users)
+    encoded = encode_table(encoder.features, table)
+    users = _user_ids(table) if isinstance(answerer, PolicyDecisions) else []
+    if answerer.needs_user:
+        encoded.errors |= {at: user_required() for at, user in enumerate(users) if user is None}
     flags = {code: np.zeros(table.height, bool) for code in ("unseen_category", "filled_missing")}
     for notice, concerned in encoded.notices:
         flags[notice.code][concerned] = True
-    if encoded.notices:
-        texts_by_flags = pl.Series([None, *flags, "; ".join(flags)])
-        warnings = texts_by_flags.gather(flags["unseen_category"] + 2 * flags["filled_missing"])
-    return Batch(encoded.x, encoded.errors), warnings
+    texts = pl.Series([None, *flags, "; ".join(flags)])
+    warnings = texts.gather(flags["unseen_category"] + 2 * flags["filled_missing"])
+    return Batch(encoded.x, users, [answerer.terms({})], encoded.errors), warnings
 
 
-def answer_table(
-    model: ServedModel, question: Asked, table: pl.DataFrame, read_users: ReadUsers
-) -> pl.DataFrame:
-    batch, warnings = _encode(model, question, table, read_users)
-    scored = score(model, question, batch.x)
-    with np.errstate(over="ignore", invalid="ignore"):
-        overflowed = np.flatnonzero(~np.isfinite(1e16 * scored.effects.sum(axis=1))).tolist()
-    errors = dict.fromkeys(overflowed, OUT_OF_RANGE) | batch.errors
+def answer_table(answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers) -> pl.DataFrame:
+    batch, warnings = _encode(answerer, table, read_users)
+    scored = answerer.score(batch.x, batch.terms, batch.users)
+    overflowed = np.flatnonzero(~np.all(np.abs(scored.effects) < LARGEST_EFFECT, axis=1))
+    errors = dict.fromkeys(overflowed.tolist(), out_of_range()) | batch.errors
     columns: dict[str, object] = {}
-    for k, arm in answered_arms(model, question):
+    for k, arm in shown_columns(answerer):
         columns[f"effect.{arm}"] = scored.effects[:, k]
-        if scored.low is not None and scored.high is not None:
-            columns |= {f"low.{arm}": scored.low[:, k], f"high.{arm}": scored.high[:, k]}
-    if scored.best is not None and scored.gain is not None:
-        columns["treat"] = treat = scored.gain > 0
-        columns["arm"] = pl.Series(model.arms).gather(scored.best * treat)
-        columns["gain"] = pl.Series(
-            np.where(scored.best > 0, scored.gain, np.nan), nan_to_null=True
-        )
-    error = pl.repeat(None, table.height, dtype=pl.String, eager=True)
-    answer = pl.DataFrame(columns | {"warnings": warnings})
+        if scored.intervals is not None:
+            low, high = scored.intervals
+            columns |= {f"low.{arm}": low[:, k], f"high.{arm}": high[:, k]}
+    if scored.arm is not None and scored.gain is not None:
+        columns |= {
+            "treat": scored.arm > 0,
+            "arm": pl.Series(answerer.served.arms).gather(scored.arm),
+        }
+        columns["gain"] = pl.Series(scored.gain).replace(-np.inf, None)
+    if scored.decision_id is not None:
+        columns["decision_id"] = pl.Series(scored.decision_id, dtype=pl.String)
+        columns["probability"] = scored.probability
+    answer, error = pl.DataFrame(columns | {"warnings": warnings}), _no_text(table.height)
     if errors:
-        error = error.scatter(
-            list(errors), [f"{fault.code}: {fault.detail}" for fault in errors.values()]
-        )
+        error = error.scatter(list(errors), [f"{e.code}: {e.detail}" for e in errors.values()])
         answer = answer.select(pl.when(error.is_null()).then(pl.all()).name.keep())
     return answer.with_columns(error=error)
 
 
-def unused_columns(model: ServedModel, table: pl.DataFrame) -> str | None:
-    spare = [name for name in table.columns if name not in model.encoder.names and name != USER_ID]
+def unused_columns(answerer: Answerer, table: pl.DataFrame) -> str | None:
+    used = answerer.served.encoder.names | {USER_ID}
+    spare = [name for name in table.columns if name not in used]
     return unused(spare).detail if spare else None

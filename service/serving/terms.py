@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from models.decision import INELIGIBLE
 from models.encoding.values import label
 from models.errors import InputError, listed, shown
-from service.serving.questions import Prices
+from service.serving.questions import Costs, Prices
 
 
 def _known(name: str, arms: Sequence[str], field: str) -> str:
@@ -47,18 +47,26 @@ def require(field: str) -> InputError:
     return InputError(f"{field}_required", f"`{field}` has no default. Give {meaning[field]}.")
 
 
-def terms_of(prices: Prices, arms: Sequence[str]) -> list[float]:
-    if prices.price is None or prices.cost is None:
-        raise require("price" if prices.price is None else "cost")
+def costs_of(costs: Costs, arms: Sequence[str]) -> tuple[list[float], list[float]]:
+    """Each treated arm's cost, which is INELIGIBLE if it is that, and its redemption cost."""
     treated = len(arms) - 1
-    if isinstance(prices.cost, float) and prices.arms is None and prices.redemption_cost is None:
-        return [prices.price] + [prices.cost] * treated + [0.0] * treated
-    eligible, cost = chosen_arms(prices.arms, arms), _by_arm(prices.cost, arms, "cost")
-    redemption = _by_arm(prices.redemption_cost or 0.0, arms, "redemption_cost")
+    if costs.cost is None:
+        raise require("cost")
+    if isinstance(costs.cost, float) and costs.arms is None and costs.redemption_cost is None:
+        return [costs.cost] * treated, [0.0] * treated
+    eligible, cost = chosen_arms(costs.arms, arms), _by_arm(costs.cost, arms, "cost")
+    redemption = _by_arm(costs.redemption_cost or 0.0, arms, "redemption_cost")
     if unpriced := [arm for arm in eligible if arm not in cost]:
         detail = (
             f"`cost` lacks the arms {listed(unpriced)}. Price them, or leave them out of `arms`."
         )
         raise InputError("cost_required", detail)
-    costs = [cost[arm] if arm in eligible else INELIGIBLE for arm in arms[1:]]
-    return [prices.price, *costs, *(redemption.get(arm, 0.0) for arm in arms[1:])]
+    fixed = [cost[arm] if arm in eligible else INELIGIBLE for arm in arms[1:]]
+    return fixed, [redemption.get(arm, 0.0) for arm in arms[1:]]
+
+
+def terms_of(prices: Prices, arms: Sequence[str]) -> list[float]:
+    if prices.price is None:
+        raise require("price")
+    fixed, redemption = costs_of(prices, arms)
+    return [prices.price, *fixed, *redemption]

@@ -20,7 +20,7 @@ def plain(rows):
 
 def test_the_rule_on_the_worked_example():
     effects, terms = np.array([[0.9 - 0.9], [0.4 - 0.2]]), np.array([[1000.0, 100.0, 0.0]])
-    assert best_arms(effects, effects, terms, 0.0, 1.0)[1].tolist() == [-100, 100]
+    assert np.array(best_arms(effects, effects, terms, 0.0, 1.0)).tolist() == [[0, 1], [-100, 100]]
 
 
 def test_redemption_is_on_the_treated_outcome_within_its_range():

@@ -75,6 +75,6 @@ def test_an_empty_leaf_takes_its_parents_mean():
     tree = grow_tree(bins, rows, statistics(np.ones(4), True, x), 1, engine.SQUARED, Limits(2, 1))
     filling = np.array([0, 2, 3])
     means = engine.honest_means(
-        tree.nodes, tree.leaves_of(bins, filling), filling, np.ones(4), x + 10
+        tree.nodes, tree.leaves_of(bins, filling), filling, np.ones(4), x + 10, 1
     )
     assert predict(as_scorer(bins, [tree], [means]), x)[:, 0].tolist() == [10, 10, 12, 13]

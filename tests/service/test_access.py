@@ -44,7 +44,7 @@ def test_each_role_reaches_its_routes_and_no_others(server, role):
         "features": writes | {"POST /users/import", "GET /jobs/{job_id}"},
         "viewer": {name for name in everything if name.startswith("GET")} - {"GET /keys"}
         | ASKING
-        | {"POST /jobs/check"},
+        | {"POST /jobs/check", "POST /policies/preview"},
         "admin": everything,
     }[role]
     statuses = {

@@ -71,7 +71,10 @@ def test_a_version_reports_what_the_experiment_showed(server, shop, dataset):
 def test_profit_and_the_curve_over_a_feature(server, shop):
     profit = server.ok("GET", "/models/shop/versions/1/profit?price=1000&cost=100&arms=ad")
     # A third of the users gain 100 each; giving everyone the ad loses 200 − 133.
-    for figure, truth in ((profit["over_no_one"], 100 / 3), (profit["over_everyone"]["ad"], 100)):
+    for figure, truth in (
+        (profit["value"], 100 / 3),
+        (profit["baselines"]["everyone"]["ad"]["policy_lead"], 100),
+    ):
         assert abs(figure["estimate"] - truth) < 3 * figure["standard_error"] < 70
     assert profit["shares"]["ad"] == pytest.approx(1 / 3, abs=0.03)
     points = server.ok("GET", "/models/shop/versions/1/curve?feature=segment")["points"]

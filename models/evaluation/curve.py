@@ -1,47 +1,16 @@
-"""Questions that a reader asks of a stored version, answered from its report rows."""
+"""The effect over one feature, from a stored version's report rows."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from models.arrays import Floats
-from models.decision import INELIGIBLE, best_arms
 from models.encoding.features import Feature
 from models.evaluation.held_out import HeldOut, HeldOutcome
 from models.evaluation.ranking import group_effect
 from models.scorers.nodes import MISSING_CODE
 
 _CURVE_GROUPS = 10
-
-
-def profit(
-    table: HeldOut,
-    held: HeldOutcome,
-    model: str,
-    arms: Sequence[str],
-    terms: Floats,
-    bounds: tuple[float, float],
-) -> dict[str, Any]:
-    """The gain per user from `/decide`, beside that from giving everyone one arm."""
-    rows, treated = table.report, len(arms) - 1
-    sample, effects = table.sample[rows], held.effects[model][rows].astype(np.float64)
-    best, gain = best_arms(effects, held.baseline[rows], terms[None, :], *bounds)
-    chosen = np.where(gain > 0, best, 0)
-    eligible = terms[1 : 1 + treated] != INELIGIBLE
-    cost, redemption = np.where(eligible, terms[1 : 1 + treated], 0), terms[1 + treated :]
-    gains = terms[0] * held.effect_scores[rows] - cost - redemption * held.scores[rows, 1:]
-    realised = np.where(chosen > 0, gains[np.arange(len(gains)), chosen - 1], 0)
-    everyone = {arms[k + 1]: gains[:, k] for k in np.flatnonzero(eligible).tolist()}
-    return {
-        "rows": len(gains),
-        "shares": {arm: sample.mean(chosen == k) for k, arm in enumerate(arms)},
-        "over_no_one": sample.estimate(realised).as_json(),
-        "over_everyone": {
-            arm: sample.estimate(realised - g).as_json() for arm, g in everyone.items()
-        },
-        "everyone_over_no_one": {arm: sample.estimate(g).as_json() for arm, g in everyone.items()},
-    }
 
 
 def effect_curve(

@@ -1,0 +1,1 @@
+"""Segments and policies, made from a stored version's held-out table."""

@@ -1,0 +1,160 @@
+"""The ways to find a policy tree. Each grows on fit rows, and choices are made on select rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from models.arrays import Floats, Ints
+from models.errors import InputError
+from models.policies.accounts import SPEND, Books, Source, Tilt
+from models.policies.filling import Filling
+from models.policies.limits import Limit, LimitedSearch, Trial, reach_on
+from models.policies.rules import TreeRule
+from models.trees.branches import Node
+from models.trees.policy_trees import Search
+
+Method = Literal[
+    "threshold",
+    "greedy_tree",
+    "distill",
+    "no_hte_greedy",
+    "no_hte_iterative",
+    "optimal_tree",
+    "guide_explore_exploit",
+    "guide_ope",
+    "auto",
+]
+GUIDES = ("guide_explore_exploit", "guide_ope")
+_TREE_BISECTIONS = 8
+_MIN_SHARE = 0.005
+_MIN_ROWS = 10
+
+
+@dataclass(frozen=True)
+class TreeMethod:
+    name: Method
+    source: Source
+    grow: Callable[[Search, int], Node]
+
+
+_TREES = [
+    # `auto` keeps the first unless another is clearly better: its rewards have the least noise.
+    TreeMethod("optimal_tree", "predicted", Search.optimal),
+    TreeMethod("greedy_tree", "predicted", Search.greedy),
+    TreeMethod("distill", "predicted", Search.distilled),
+    TreeMethod("optimal_tree", "observed", Search.optimal),
+    TreeMethod("no_hte_greedy", "observed", Search.greedy),
+    TreeMethod("no_hte_iterative", "observed", Search.rule_list),
+]
+TREE_METHODS = {method.name: method for method in _TREES} | {
+    "guide_explore_exploit": TreeMethod("guide_explore_exploit", "mixed", Search.greedy),
+    "guide_ope": TreeMethod("guide_ope", "observed", Search.greedy),
+}
+
+
+@dataclass
+class TreeFinder:
+    books: Books
+    limits: Sequence[Limit]
+    max_depth: int
+    # For a guide, the arms that other policies give every row: rows × policies.
+    guided: Ints | None = None
+
+    @property
+    def options(self) -> Ints:
+        arms = np.flatnonzero(self.books.economics.eligible)
+        each_arm = np.broadcast_to(arms, (len(self.books.table.arm), len(arms)))
+        return each_arm if self.guided is None else self.guided
+
+    def _by_option(self, account: Floats, rows: Ints) -> Floats:
+        if self.guided is None:
+            return account[:, self.books.economics.eligible]
+        return np.take_along_axis(account, self.guided[rows], axis=1)
+
+    def _search(self, method: TreeMethod, tilt: Tilt) -> Search:
+        ledger = self.books.ledger("fit", method.source)
+        rewards = self._by_option(ledger.rewards(tilt), ledger.rows)
+        if method.name == "guide_explore_exploit":
+            # Each row tries one policy. Centring keeps chance differences in counts from deciding.
+            drawn = np.random.default_rng(0).integers(rewards.shape[1], size=len(rewards))
+            tried = drawn[:, None] == np.arange(rewards.shape[1])
+            rewards = tried * (rewards - ledger.sample.mean(rewards[tried]))
+        # Observed rewards need rows of every arm in a leaf; a maximum of noise always seems to gain.
+        rarest = np.bincount(self.books.table.arm[ledger.rows]).min() / len(ledger.rows)
+        least = _MIN_ROWS / (rarest if method.source != "predicted" else 1)
+        min_rows = int(max(least, _MIN_SHARE * len(ledger.rows)))
+        return Search(self.books.table.bins, ledger.rows, ledger.sample.weight, rewards, min_rows)
+
+    def find(self, method: TreeMethod) -> TreeRule:
+        def fit(tilt: Tilt) -> TreeRule:
+            return TreeRule(
+                self.books, method.grow(self._search(method, tilt), self.max_depth), self.options
+            )
+
+        if not self.limits:
+            return fit(Tilt())
+        margins = [limit.margin(self.books, "select") for limit in self.limits]
+        reach = reach_on(self.books, self.limits, "select")
+        search = LimitedSearch(self.books, self.limits, margins, reach, "fit", method.source)
+        search.run(fit, _TREE_BISECTIONS, partial(self._fill, search, method))
+        for option in range(self.options.shape[1]):
+            search.judge(TreeRule(self.books, option, self.options), Tilt())
+        rule = search.best().rule
+        assert isinstance(rule, TreeRule)
+        return rule
+
+    def _fill(
+        self, search: LimitedSearch, method: TreeMethod, at: int, within: Trial, over: Trial
+    ) -> Trial:
+        """Edit the trees on either side of a limit so that they just meet it, and take the best."""
+        limit, explore = self.limits[at], self.books.economics.explore
+        if explore == 1:
+            return within
+        # The other limits' penalties stay; this one is now kept to directly.
+        others = {name: p for name, p in within.tilt.per_unit.items() if name != limit.account}
+        tilt = Tilt(others, within.tilt.per_head * (limit.account is SPEND))
+        grown = self._search(method, tilt)
+        ledger = self.books.ledger(
+            "development", "observed" if limit.account is SPEND else "predicted"
+        )
+        load = self._by_option(limit.load(ledger, search.margins[at]), ledger.rows)
+        load = load * (1 - explore) * ledger.sample.weight[:, None] / ledger.sample.total
+        rewards = np.zeros(load.shape)
+        rewards[np.searchsorted(ledger.rows, grown.rows)] = grown.rewards * grown.weight[:, None]
+        filling = Filling(grown.bins, ledger.rows, rewards, load, self.max_depth, grown.min_rows)
+        found = [within]
+        for trial in (within, over):
+            for _ in range(3):
+                assert isinstance(trial.rule, TreeRule)
+                if (node := filling.improved(trial.rule.node, -trial.excess[at])) is None:
+                    break
+                found.append(
+                    trial := search.judge(TreeRule(self.books, node, self.options), trial.tilt)
+                )
+        return max(found, key=lambda trial: (trial.excess[at] <= 0, search.worth(trial.rule, tilt)))
+
+    def auto(self) -> tuple[TreeRule, TreeMethod, list[dict[str, object]]]:
+        found, refusals = [], []
+        for method in _TREES:
+            try:
+                found.append((self.find(method), method))
+            except InputError as refusal:
+                refusals.append(refusal)
+        if not found:
+            raise refusals[0]
+        ledger = self.books.ledger("select", "observed")
+        gains = [ledger.realised(ledger.gain, rule.arms("select")) for rule, _ in found]
+        leads = [ledger.sample.estimate(gain - gains[0]) for gain in gains]
+        best = int(np.argmax([lead.value - lead.error for lead in leads]))
+        tried: list[dict[str, object]] = [
+            {
+                "method": method.name,
+                "rewards": method.source,
+                "select_value": ledger.sample.mean(gain),
+            }
+            for (_, method), gain in zip(found, gains, strict=True)
+        ]
+        return *found[best], tried

@@ -1,0 +1,1 @@
+"""Segments and policies: their jobs, their versions and their exports."""

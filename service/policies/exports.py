@@ -1,0 +1,68 @@
+"""A policy's rules as text, and as a SQL expression that makes the same decisions."""
+
+from datetime import datetime
+from importlib import import_module
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, and_, case, column, false, func, literal, or_, true
+from sqlalchemy.sql import quoted_name
+
+from models.errors import InputError
+from models.trees.wording import Condition
+
+Dialect = Literal["postgresql", "sqlite", "mysql"]
+
+
+def as_text(version: dict[str, Any]) -> str:
+    lines = [
+        f"If {rule['rule']}: {rule.get('arm') or 'follow ' + rule['policy']} ({rule['share']:.1%} of users)"
+        for rule in version["rules"]
+    ]
+    if not lines:
+        lines = [
+            f"Give each user the arm that {version['model']}@{version['model_version']} predicts to gain most."
+        ]
+    if version["explore"]:
+        lines.append(f"But {version['explore']:.1%} of users get an arm at random.")
+    return "\n".join(lines) + "\n"
+
+
+def as_sql(version: dict[str, Any], dialect: Dialect) -> str:
+    """Exploration is left out: a table has no draws."""
+    if version["tree"] is None:
+        raise InputError(
+            "not_a_tree", "This policy needs the model's predictions. Use a tree method."
+        )
+    control = version["arms"][0]
+    treated = [rule for rule in version["rules"] if rule["arm"] != control]
+    whens = [(and_(true(), *map(_holds, rule["conditions"])), rule["arm"]) for rule in treated]
+    expression = case(*whens or [(false(), control)], else_=control)
+    # With a driver's own style of parameters, every % would be doubled.
+    target = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle="named")
+    target._backslash_escapes = dialect == "mysql"
+    return f"{expression.compile(dialect=target, compile_kwargs={'literal_binds': True})}\n"
+
+
+def _holds(condition: Condition) -> ColumnElement[bool]:
+    value: Any = column(quoted_name(condition["feature"], quote=True))
+    if condition["type"] == "category":
+        # Blank and unseen categories count as missing, so they are told by what they are not.
+        if condition["missing"]:
+            return or_(value.is_(None), func.trim(value).not_in(condition["not_in"]))
+        return func.trim(value).in_(condition["in"])
+    if "in" in condition:
+        present = or_(
+            false(), *(value == (true() if truth else false()) for truth in condition["in"])
+        )
+    else:
+        above, up_to = (_literal(condition[end]) for end in ("above", "up_to"))
+        ends = [value > above] if above is not None else []
+        ends += [value <= up_to] if up_to is not None else []
+        present = and_(*ends) if ends else value.is_not(None)
+    return or_(present, value.is_(None)) if condition["missing"] else present
+
+
+def _literal(threshold: float | str | None) -> Any:
+    if isinstance(threshold, str):
+        return literal(datetime.fromisoformat(threshold).replace(tzinfo=None).isoformat(" "))
+    return threshold

@@ -1,0 +1,65 @@
+"""A policy's version in the registry. It holds copies of the scorers that it needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from models.arrays import Ints
+from models.encoding.features import Feature
+from models.policies.policy import Guided, PolicyScorers
+from models.scorers.artifact import dump_scorers, load_scorers, pack, unpack
+from models.trees import branches
+from service.registry import store
+from service.registry.references import Reference
+
+# A policy's artifacts belong to no one outcome.
+_SCORERS, _HELD_OUT_ARMS = ("", "policy"), ("", "held_out_arms")
+
+
+@dataclass(frozen=True)
+class PolicyCard:
+    model: str
+    model_version: int
+    outcome: str
+    arms: tuple[str, ...]
+    eligible: tuple[str, ...]
+    features: tuple[Feature, ...]
+    explore: float
+    outcome_window: float
+    tree: Any  # as `branches.as_json` writes it; None unless the policy is one tree
+
+
+POLICY_CARD = TypeAdapter(PolicyCard)
+
+
+def policy_artifacts(scorers: PolicyScorers, held_out_arms: Ints) -> dict[tuple[str, str], bytes]:
+    arms = pack({}, {"arms": held_out_arms.astype(np.int16)})
+    return {_SCORERS: dump_scorers(vars(scorers)), _HELD_OUT_ARMS: arms}
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    id: str
+    name: str
+    version: int
+    pins: str
+    card: PolicyCard
+
+    def scorers(self, connection: Connection) -> PolicyScorers:
+        return PolicyScorers(**load_scorers(store.read_artifact(connection, self.id, *_SCORERS)))
+
+    def for_guiding(self, connection: Connection) -> Guided:
+        arms = unpack(store.read_artifact(connection, self.id, *_HELD_OUT_ARMS))[1]["arms"]
+        tree = None if self.card.tree is None else branches.from_json(self.card.tree)
+        return Guided(
+            f"{self.name}@{self.version}", arms, self.scorers(connection).preference, tree
+        )
+
+
+def find_policy(connection: Connection, reference: Reference) -> StoredPolicy:
+    row = store.find_version(connection, reference, "pins", "card")
+    card = POLICY_CARD.validate_python(row["card"])
+    return StoredPolicy(row["id"], row["name"], row["version"], row["pins"], card)

@@ -1,0 +1,129 @@
+"""Finds segments and policies for a stored model. A preview runs the same code and keeps nothing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from models.card import BASELINE, PREDICTIONS, SELECTED, TIE_BREAK
+from models.errors import InputError, listed, shown
+from models.policies import policy as policies
+from models.policies.accounts import Books
+from models.policies.segments import segments
+from models.trees import branches
+from service.installation import Installation
+from service.jobs.running import RunningJob
+from service.policies.specs import PolicySpec, PreviewSpec, SegmentsSpec
+from service.policies.stored_policies import (
+    POLICY_CARD,
+    PolicyCard,
+    StoredPolicy,
+    find_policy,
+    policy_artifacts,
+)
+from service.registry import store
+from service.registry.references import parse_reference
+from service.registry.stored_models import StoredModel, find_model
+from service.storage import new_id
+
+
+def explained(installation: Installation, spec: SegmentsSpec) -> tuple[StoredModel, dict[str, str]]:
+    """The model, and by outcome whose predictions are to be explained."""
+    with installation.database.read() as connection:
+        reference = parse_reference("model", spec.model)
+        model = find_model(connection, reference)
+        board = store.find_version(connection, reference, "report")["report"]["leaderboard"]
+    if spec.learner is None:
+        return model, {outcome.name: SELECTED for outcome in model.card.outcomes}
+    names = spec.learner, f"rival.{spec.learner}"
+    matching = (
+        line for line in reversed(board) if line["id"] in names or line["learner"] == spec.learner
+    )
+    if models := {line["outcome"]: line["id"] for line in matching}:
+        return model, models
+    known = listed(dict.fromkeys(line["id"] for line in board), 40)
+    raise InputError(
+        "unknown_learner", f"This version has no candidate {shown(spec.learner)}; it has {known}."
+    )
+
+
+def find_segments(job: RunningJob) -> None:
+    spec = SegmentsSpec.model_validate(job.claim.spec)
+    model, models = explained(job.installation, spec)
+    arms = segments(model.held_out(job.installation.storage), model.card, models, spec.max_depth)
+    with job.finishing() as (_, ending):
+        ending["result"] = {"model": model.name, "version": model.version, "arms": arms}
+
+
+@dataclass
+class PolicyRequest:
+    """A request whose names have all been found."""
+
+    installation: Installation
+    spec: PreviewSpec
+
+    def __post_init__(self) -> None:
+        with self.installation.database.read() as connection:
+            self.model = find_model(connection, parse_reference("model", self.spec.model))
+            self.economics = self.spec.economics(self.model)
+            stored = [
+                find_policy(connection, parse_reference("policy", name))
+                for name in self.spec.policies
+            ]
+            self.guided = [self._checked(policy).for_guiding(connection) for policy in stored]
+
+    def _checked(self, policy: StoredPolicy) -> StoredPolicy:
+        if policy.pins != self.model.id:
+            raise InputError(
+                "other_model",
+                f"Policy {shown(policy.name)} was made from {policy.card.model}@{policy.card.model_version}. "
+                "A guide needs policies from its own model's version, so that its rows are new to all of them.",
+            )
+        return policy
+
+    def find(self) -> policies.Policy:
+        spec, model = self.spec, self.model
+        books = Books(model.held_out(self.installation.storage), model.card, self.economics)
+        found = policies.find_policy(books, spec.method, spec.limits(), spec.max_depth, self.guided)
+        found.report.update(model=model.name, model_version=model.version)
+        return found
+
+
+def make_policy(job: RunningJob) -> None:
+    spec = PolicySpec.model_validate(job.claim.spec)
+    request = PolicyRequest(job.installation, spec)
+    job.progress(0.1, "searching")
+    policy, model, economics = request.find(), request.model, request.economics
+    outcomes = [outcome.name for outcome in model.card.outcomes]
+    needed = [
+        *((name, SELECTED) for name in outcomes),
+        (economics.redeemed, BASELINE),
+        (outcomes[0], TIE_BREAK),
+    ]
+    with job.installation.database.read() as connection:
+        stored = {key: model.scorers(connection, *key)[PREDICTIONS] for key in needed}
+    card = PolicyCard(
+        model.name,
+        model.version,
+        next(iter(economics.values)),
+        model.card.arms,
+        tuple(
+            arm for arm, allowed in zip(model.card.arms, economics.eligible, strict=True) if allowed
+        ),
+        model.card.features,
+        spec.explore,
+        spec.outcome_window,
+        None if policy.tree is None else branches.as_json(policy.tree),
+    )
+    row: dict[str, Any] = {
+        "id": new_id(),
+        "job": job.claim.id,
+        "pins": model.id,
+        "spec": job.claim.spec,
+    }
+    row |= {"card": POLICY_CARD.dump_python(card, mode="json"), "report": policy.report}
+    artifacts = policy_artifacts(policies.policy_scorers(policy, stored), policy.held_out_arms())
+    with job.finishing() as (connection, ending):
+        number = store.add_version(
+            connection, "policy", spec.name, row, artifacts, promote=spec.promote
+        )
+        ending["result"] = {"name": spec.name, "version": number} | policy.report
+        ending["warnings"] = policy.report["warnings"]
