@@ -30,7 +30,7 @@ from lightgbm import LGBMRegressor
 
 from benchmarks.ours import train
 from benchmarks.simulations import simulate
-from models.card import PREDICTIONS, SELECTED
+from models.card import PREDICTIONS
 from models.scorers.artifact import load_scorers
 from models.scorers.nodes import Trees, in_order
 from tests.server import KEY, Server, eventually
@@ -113,8 +113,9 @@ def prepare_ours(folder: Path, case) -> None:
         users = server.ok("POST", "/datasets?filename=users.parquet", content=body.getvalue())
         server.run("/users/import", dataset=users["id"], id_column="id")
     with closing(sqlite3.connect(folder / "data/database/registry.db")) as database:
-        query = "SELECT artifact FROM scorers s JOIN versions v ON v.id = version_id WHERE v.name = ? AND s.name = ?"
-        (artifact,) = database.execute(query, ("trees", SELECTED)).fetchone()
+        query = "SELECT artifact FROM scorers s, versions v WHERE v.id = version_id"
+        query += " AND v.name = ? AND s.name = ?"
+        (artifact,) = database.execute(query, ("trees", "t_learner.boosted")).fetchone()
     nodes = in_order(load_scorers(artifact)[PREDICTIONS])
     assert [len(node.root) for node in nodes if isinstance(node, Trees)] == [200, 200]
 

@@ -26,6 +26,8 @@ class OutcomeCard:
     binary: bool
     bounds: tuple[float, float]
     candidates: tuple[StoredCandidate, ...]  # the best first
+    # The artifact that is served: the blend's, or the id of a candidate that has all the weight.
+    selected: str
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def causal_forest(study: Study, nuisances: Nuisances, params: ForestParams) -> L
         grower = _Grower(study, nuisances.residuals(k), params)
         leaf = leaves[study.problem.arms[k]] = params.min_leaf or grower.tuned_leaf()
         # The folds' forests only rank and report; those of the report rows are averaged.
-        sizes = [min(params.trees, max(params.trees // 2, 48))] * study.split.folds + [params.trees]
+        sizes = [min(params.trees, max(params.trees // 3, 32))] * study.split.folds + [params.trees]
         forests.append([grower.forest(at, trees, leaf) for at, trees in enumerate(sizes)])
     effects = [side_by_side([*map(_effect, arms)]) for arms in zip(*forests, strict=True)]
     errors = side_by_side([_standard_error(sets[-1]) for sets in forests])

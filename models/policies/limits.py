@@ -46,7 +46,7 @@ class Limit:
 
 
 def reach_on(books: Books, limits: Sequence[Limit], part: Part) -> Callable[[Rule], list[float]]:
-    """Guardrails are measured on `part`. Spend needs no outcome, and uses all but the report rows."""
+    """Guardrails are measured on `part`. Spend uses all but the report rows."""
     parts: list[Part] = ["development" if limit.account is SPEND else part for limit in limits]
 
     def reach(rule: Rule) -> list[float]:
@@ -152,7 +152,7 @@ class LimitedSearch:
             self.limits, steepness, self._scales, self.margins, strict=True
         ):
             per_unit[limit.account] = per_unit.get(limit.account, 0.0) + limit.sign * steep * scale
-            # Unless the limit demands a gain, steep penalties end at treating no one, which is safe.
+            # Unless the limit demands a gain, steep penalties end safely at treating no one.
             if limit.sign * limit.bound >= 0:
                 per_head += steep * scale * (1 + steep / 10) * margin
         return Tilt(per_unit, float(per_head))
@@ -191,4 +191,5 @@ class LimitedSearch:
 def _named(limit: Limit) -> str:
     if limit.account is SPEND:
         return "The budget"
-    return f"At a one-sided 95% bound, the {'max' if limit.sign > 0 else 'min'} for {shown(limit.account)}"
+    end = "max" if limit.sign > 0 else "min"
+    return f"At a one-sided 95% bound, the {end} for {shown(limit.account)}"

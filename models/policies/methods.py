@@ -82,7 +82,7 @@ class TreeFinder:
             drawn = np.random.default_rng(0).integers(rewards.shape[1], size=len(rewards))
             tried = drawn[:, None] == np.arange(rewards.shape[1])
             rewards = tried * (rewards - ledger.sample.mean(rewards[tried]))
-        # Observed rewards need rows of every arm in a leaf; a maximum of noise always seems to gain.
+        # Observed rewards need rows of every arm in a leaf; the best of noise seems to gain.
         rarest = np.bincount(self.books.table.arm[ledger.rows]).min() / len(ledger.rows)
         least = _MIN_ROWS / (rarest if method.source != "predicted" else 1)
         min_rows = int(max(least, _MIN_SHARE * len(ledger.rows)))

@@ -1,6 +1,7 @@
 """LightGBM, stopped early by the error on held-out folds and then refitted on every row."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import lightgbm
@@ -48,6 +49,11 @@ class _Trial:
     rounds: int
     params: dict[str, Any]
     boosters: list[lightgbm.Booster]
+
+
+def _grow(booster: lightgbm.Booster, rounds: int) -> None:
+    for _ in range(rounds):
+        booster.update()
 
 
 class _Booster:
@@ -125,9 +131,7 @@ class _Booster:
         best, best_rounds, rounds = loss(), 0, 0
         while rounds < min(max_trees, 1.15 * best_rounds + 15) and not self.task.deadline.passed:
             stride = min(_STRIDE, max_trees - rounds)
-            for booster in boosters:
-                for _ in range(stride):
-                    booster.update()
+            self.task.each(partial(_grow, rounds=stride), boosters)
             rounds += stride
             if (current := loss()) < best:
                 best, best_rounds = current, rounds
@@ -141,8 +145,7 @@ class _Booster:
         texts = [booster.model_to_string(trial.rounds) for booster in trial.boosters]
         for data in self.training[len(texts) :]:
             whole = lightgbm.Booster(trial.params, data)
-            for _ in range(min(round(trial.rounds * growth), max_trees)):
-                whole.update()
+            _grow(whole, min(round(trial.rounds * growth), max_trees))
             texts.append(whole.model_to_string())
         same = np.eye(self.task.arms)
         scale = self.scale if self.link == "identity" else 1.0

@@ -62,7 +62,9 @@ def _curves(
 
 
 def fit_spline(task: Task, link: LinkName) -> list[Scorer]:
-    return [_fit(task, Regression(task, k, link)) for k in range(len(task.labels))]
+    # The last set is the largest, so it starts first.
+    sets = reversed(range(len(task.labels)))
+    return task.each(lambda k: _fit(task, Regression(task, k, link)), sets)[::-1]
 
 
 def _fit(task: Task, regression: Regression) -> Scorer:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,9 @@ from models.arrays import Floats, Ints
 from models.problem.problem import OutcomeKind
 from models.problem.split import Split
 from models.regression.design import Design
+from models.threads import Item, Result, thread_map
+
+_THREADED_ROWS = 30_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Task:
     @property
     def arms(self) -> int:
         return 1 if self.arm is None else int(self.arm.max()) + 1
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """On threads if the rows are many; with few, Python's own work would only queue up."""
+        return (
+            thread_map(function, items)
+            if len(self.weight) > _THREADED_ROWS
+            else [*map(function, items)]
+        )
 
     def folds_only(self) -> "Task":
         """Without the last training set, for a model that is never served."""

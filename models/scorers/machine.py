@@ -14,6 +14,7 @@ from models.scorers.nodes import MISSING_CODE, MOMENTS, SET_WORDS, Column, Curve
 BASIS, TREES, FILL, ADD, LINK, PRODUCT, KERNEL, LITTLE_BAGS = range(8)
 # Trees are walked this many at a time, so that one's cache miss overlaps another's compare.
 LANES = 8
+_SURE_STEPS = 14
 _RAMP, _EQUALS = int(Column.RAMP), int(Column.EQUALS)
 _SIGMOID, _EXP, _ELU = int(Curve.SIGMOID), int(Curve.EXP), int(Curve.ELU)
 _SQRT, _UNIT_LENGTH = int(Curve.SQRT), int(Curve.UNIT_LENGTH)
@@ -69,14 +70,22 @@ def _trees(
             for lane in range(LANES):
                 at[lane] = groups[index(start + 2 + lane)]
             # A leaf points at itself, so every lane can take the same number of steps.
-            if categorical:
-                for _ in range(depth):
-                    for lane in range(LANES):
-                        at[lane] = _step(at[lane], row, links, cuts, sets, True)
-            else:
-                for _ in range(depth):
-                    for lane in range(LANES):
-                        at[lane] = _step(at[lane], row, links, cuts, sets, False)
+            steps, left = min(depth, _SURE_STEPS), depth
+            while steps:
+                if categorical:
+                    for _ in range(steps):
+                        for lane in range(LANES):
+                            at[lane] = _step(at[lane], row, links, cuts, sets, True)
+                else:
+                    for _ in range(steps):
+                        for lane in range(LANES):
+                            at[lane] = _step(at[lane], row, links, cuts, sets, False)
+                left -= steps
+                # A forest's deepest leaves are far below its usual ones.
+                walking = False
+                for lane in range(LANES if left else 0):
+                    walking |= links[at[lane], 1] != at[lane]
+                steps = min(left, 3) if walking else 0
             for lane in range(LANES):
                 leaf = index(links[at[lane], 2])
                 column = index(target + groups[index(start + 2 + LANES + lane)])
@@ -192,7 +201,11 @@ def run(
     rows, features = x.shape
     answer, answer_width = steps[-1, 1], steps[-1, 2]
     result = np.empty((rows, answer_width))
-    block = max(1, min(rows, 256, 8 + 32768 // (answer + answer_width)))
+    # The registers should fit in the cache, unless the trees do not: then many rows share a load.
+    block = 8 + (4 * len(cuts) if len(cuts) > 65536 else 32768) // (
+        answer + answer_width + 2 * features
+    )
+    block = max(1, min(rows, 8192, block))
     all_registers = np.empty((block, answer + answer_width))
     # Each feature twice: NaN compares false and so goes left, and +∞ in its place goes right.
     all_sided = np.zeros((block, 2 * features + 1))

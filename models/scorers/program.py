@@ -18,6 +18,9 @@ from models.scorers.nodes import (
     Trees,
     in_order,
 )
+from models.threads import available_cores, thread_map
+
+_WORTH_SHARING = 2e7  # operations: about 15 ms
 
 
 class _Pool:
@@ -159,7 +162,11 @@ class Program:
 
 
 def predict(scorer: Scorer, x: Floats) -> Floats:
-    return Program(scorer, x.shape[1])(x)
+    """On every core, if there is enough to do."""
+    program = Program(scorer, x.shape[1])
+    if program.operations * len(x) < _WORTH_SHARING:
+        return program(x)
+    return np.concatenate(thread_map(program, np.array_split(x, 2 * available_cores())))
 
 
 def warm_up() -> None:

@@ -82,8 +82,15 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
             )
             for c in ranked
         )
-        cards.append(OutcomeCard(outcome.name, outcome.kind == "binary", outcome.bounds, stored))
-        artifacts |= {(outcome.name, name): dump_scorers(s) for name, s in _scorers(result).items()}
+        scorers = _scorers(result)
+        selected = (
+            SELECTED
+            if SELECTED in scorers
+            else result.contenders[result.weights.argmax()].candidate.id
+        )
+        binary = outcome.kind == "binary"
+        cards.append(OutcomeCard(outcome.name, binary, outcome.bounds, stored, selected))
+        artifacts |= {(outcome.name, name): dump_scorers(one) for name, one in scorers.items()}
         held[outcome.name] = _held_outcome(problem, result)
     # An arbitrary order of users that no outcome has touched, for when a budget must split a tie.
     direction = np.random.default_rng(0).normal(size=study.x.linear.width)
@@ -119,7 +126,7 @@ def _scorers(result: OutcomeResult) -> dict[str, dict[str, Scorer]]:
         if contender.learnt.standard_errors is not None:
             mine[STANDARD_ERRORS] = contender.learnt.standard_errors
         if weight == 1:
-            scorers[SELECTED] = mine
+            del scorers[SELECTED]
     return scorers
 
 

@@ -67,7 +67,7 @@ class Search:
         return float(self.weight @ self.rewards[np.arange(len(labels)), labels])
 
     def optimal(self, depth: int) -> Node:
-        """Exact up to depth 2. A deeper tree takes the root of the best depth-2 tree, and recurses."""
+        """Exact up to depth 2. Deeper, it takes the best depth-2 tree's root and recurses."""
         if depth < 2 or len(self.rows) < 2 * self.min_rows:
             return self.greedy(depth)
         stride = int(np.ceil(len(self.rows) * len(self.bins.sizes) ** 2 / EXACT_WORK))

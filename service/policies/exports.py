@@ -14,14 +14,13 @@ Dialect = Literal["postgresql", "sqlite", "mysql"]
 
 
 def as_text(version: dict[str, Any]) -> str:
-    lines = [
-        f"If {rule['rule']}: {rule.get('arm') or 'follow ' + rule['policy']} ({rule['share']:.1%} of users)"
-        for rule in version["rules"]
-    ]
+    lines = []
+    for rule in version["rules"]:
+        action = rule.get("arm") or f"follow {rule['policy']}"
+        lines.append(f"If {rule['rule']}: {action} ({rule['share']:.1%} of users)")
     if not lines:
-        lines = [
-            f"Give each user the arm that {version['model']}@{version['model_version']} predicts to gain most."
-        ]
+        model = f"{version['model']}@{version['model_version']}"
+        lines = [f"Give each user the arm of most gain as {model} predicts it, within any limits."]
     if version["explore"]:
         lines.append(f"But {version['explore']:.1%} of users get an arm at random.")
     return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""Finds segments and policies for a stored model. A preview runs the same code and keeps nothing."""
+"""Finds segments and policies for a stored model. A preview runs the same code."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -74,8 +74,8 @@ class PolicyRequest:
         if policy.pins != self.model.id:
             raise InputError(
                 "other_model",
-                f"Policy {shown(policy.name)} was made from {policy.card.model}@{policy.card.model_version}. "
-                "A guide needs policies from its own model's version, so that its rows are new to all of them.",
+                f"Policy {shown(policy.name)} was made from another model or version. A guide "
+                "needs policies from its own, so that its report rows are new to all of them.",
             )
         return policy
 

@@ -55,6 +55,7 @@ class StoredModel:
         )
 
     def scorers(self, connection: Connection, outcome: str, name: str) -> dict[str, Scorer]:
+        name = self.outcome(outcome).selected if name == SELECTED else name
         return load_scorers(store.read_artifact(connection, self.id, outcome, name))
 
     def held_out(self, storage: Storage) -> HeldOut:

@@ -1,4 +1,4 @@
-"""The models and policies in memory. A lookup asks no database, and a moved alias swaps one model whole."""
+"""The models and policies in memory. A lookup asks no database, and each is swapped whole."""
 
 import asyncio
 import logging

@@ -103,7 +103,7 @@ def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str,
         _get,
         name=name,
         summary=f"{summary}, for one user",
-        description="Give `user_id`, or each feature as `x.NAME=value` (empty if missing), or both.",
+        description="Give `user_id`, features as `x.NAME=value` (empty if missing), or both.",
         response_model=one,
         openapi_extra=query_documentation(questions, example | {"user_id": "42"}),
     )

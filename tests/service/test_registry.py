@@ -184,5 +184,6 @@ def test_the_migrations_build_exactly_the_tables(tmp_path):
 
 
 def test_a_serving_process_loads_no_training_library():
-    code = "import sys, service.app, service.cli.processes; print({'jax', 'lightgbm'} & set(sys.modules))"
+    code = "import sys, service.app, service.cli.processes\n"
+    code += "print({'jax', 'lightgbm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
