@@ -23,7 +23,7 @@ from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import threadpool_limits
 
 from models.learners.catalog import outcome_models
-from models.networks.network import Architecture, Penalties
+from models.networks.network import Architecture, Objective
 from models.networks.trainer import Run, Schedule
 from models.problem.build import build_problem
 from models.problem.roles import Roles
@@ -102,15 +102,13 @@ def scores(x, t, y, predictions, seed) -> dict[str, np.ndarray]:
     e = LogisticRegression().fit(x, t).predict_proba(x)[:, 1]
 
     def paper_network(weight):
-        net = Architecture(
-            (100, 100), (100, 100), 2, False, "squared_wasserstein", dropout=0.2, relu=True
-        )
+        net = Architecture((100, 100), (100, 100), 2, "squared_wasserstein", dropout=0.2, relu=True)
         task = study.task(study.xw, y, weight, arm=problem.arm)
         run = Run(
             task,
             np.arange(len(y)),
             net,
-            Penalties(0.1346, 0.01, 0.0),
+            Objective(False, 0.1346, 0.01, 0.0),
             Schedule(0.0041, 256, 200, 0.95),
         )
         while run.steps < 200:

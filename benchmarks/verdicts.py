@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.cases import Case
 from benchmarks.in_process import fit
-from benchmarks.peers import classifier, regressor, residual_models
+from benchmarks.peers import BOOSTING, classifier, regressor, residual_models
 from benchmarks.simulations import customers, drivers, index, simulate
 from models.evaluation.ranking import Ranking
 from models.selection.criteria import criterion
@@ -106,14 +106,17 @@ def cross_check() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--spreads", type=float, nargs="+", default=[0.0, 0.2, 0.3])
+    options = parser.parse_args()
+    # On so few rows, LightGBM's threads only get in each other's way.
+    BOOSTING["n_jobs"] = 1
     warnings.simplefilter("ignore")
     cross_check()
     print(
         "| Spread of the effect | Simulations | tauserve | DRTester, 25% held | DRTester, 50% held |"
     )
-    for spread, count in ((0.0, repeats), (0.2, repeats // 4), (0.3, repeats // 4)):
-        claims = []
+    for spread in options.spreads:
+        claims, count = [], options.repeats // (5 if spread else 1)
         for case in (campaign(seed, spread) for seed in range(count)):
             ours = fit(case.table(), case.roles())[1]["verdict"]["y"]["heterogeneity"]
             claims.append((ours, drtester_claims(case, 0.25), drtester_claims(case, 0.5)))

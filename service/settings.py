@@ -16,6 +16,7 @@ class Settings(BaseSettings):
     storage_url: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     max_upload: ByteSize = ByteSize(20 * 2**30)
+    max_job_cells: int = Field(300_000_000, ge=1)
     model_memory: ByteSize = ByteSize(2**30)
     cached_users: int = Field(200_000, ge=0)
 

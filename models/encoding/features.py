@@ -1,6 +1,7 @@
 """The stored schema, and the encoding of one user's features by it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,8 +32,15 @@ class Feature:
     fill: float | None = None
 
     @cached_property
-    def _codes(self) -> dict[object, float]:
-        return {category: float(code) for code, category in enumerate(self.categories)}
+    def _codes(self) -> dict[str, float]:
+        """A file that holds only `yes` and `no`, or only `1.50`, is read as booleans or numbers.
+
+        So a category also goes by what it would have become, unless another one does too.
+        """
+        codes = {category: float(code) for code, category in enumerate(self.categories)}
+        aliases = [(values.retyped(category), code) for category, code in codes.items()]
+        counts = Counter(alias for alias, _ in aliases)
+        return {alias: code for alias, code in aliases if counts[alias] == 1} | codes
 
     def _code(self, value: object) -> float:
         return self._codes.get(values.label(value), math.nan)

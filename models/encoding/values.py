@@ -34,6 +34,14 @@ def label(value: object) -> str:
     raise ValueError(value)
 
 
+def retyped(text: str) -> str:
+    """The label that text gets after being read as a boolean or a number, if it can be."""
+    if text.lower() in TRUE_WORDS + FALSE_WORDS:
+        return label(text.lower() in TRUE_WORDS)
+    is_number = "." in text and _NUMBER.fullmatch(text) and not re.match("0[0-9]", text)
+    return label(float(text)) if is_number else text
+
+
 def number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError(value)

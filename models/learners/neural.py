@@ -7,7 +7,7 @@ import numpy as np
 from models.arrays import Floats
 from models.learners.catalog import CfrParams, DragonParams, NetworkParams
 from models.learners.study import Study
-from models.networks.network import Architecture, Penalties
+from models.networks.network import Architecture, Objective
 from models.networks.trainer import Schedule, fit_network
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits
@@ -28,8 +28,8 @@ def _fit(
     decays = _WEIGHT_DECAYS if params.weight_decay is None else (params.weight_decay,)
     return fit_network(
         study.task(study.xw, outcome.values, weight, outcome.kind, study.problem.arm),
-        Architecture(tuple(params.trunk), tuple(params.head), arms, binary, **shape),
-        [Penalties(float(balance), float(decay), float(targeting)) for decay in decays],
+        Architecture(tuple(params.trunk), tuple(params.head), arms, **shape),
+        [Objective(binary, float(balance), float(decay), float(targeting)) for decay in decays],
         Schedule(params.learning_rate, params.batch, params.max_steps),
     )
 

@@ -24,7 +24,6 @@ class Architecture:
     trunk: tuple[int, ...]
     head: tuple[int, ...]
     arms: int
-    binary: bool
     distance: Distance = "none"
     unit_length: bool = True
     # Dragonnet's propensity head and targeted regularisation.
@@ -33,7 +32,10 @@ class Architecture:
     relu: bool = False
 
 
-class Penalties(NamedTuple):
+class Objective(NamedTuple):
+    """What may differ between networks that share a compilation."""
+
+    binary: bool
     balance: float
     weight_decay: float
     targeting: float
@@ -91,29 +93,31 @@ def forward(parameters: Parameters, net: Architecture, x: Array, key: Array) -> 
 
 
 def loss(
-    parameters: Parameters, net: Architecture, penalties: Penalties, batch: Batch, key: Array
+    parameters: Parameters, net: Architecture, objective: Objective, batch: Batch, key: Array
 ) -> Array:
     phi, outputs = forward(parameters, net, batch.x, key)
     received = jax.nn.one_hot(batch.arm, net.arms)
     own = jnp.sum(outputs * received, axis=1)
-    misfit = 2 * (jax.nn.softplus(own) - batch.y * own) if net.binary else (own - batch.y) ** 2
+    misfit = jnp.where(
+        objective.binary, 2 * (jax.nn.softplus(own) - batch.y * own), (own - batch.y) ** 2
+    )
     total = jnp.mean(batch.weight * misfit)
     if net.distance == "mmd":
-        total += penalties.balance * mmd(phi, batch.arm, net.arms)
+        total += objective.balance * mmd(phi, batch.arm, net.arms)
     elif net.distance != "none":
         squared = net.distance == "squared_wasserstein"
-        total += penalties.balance * wasserstein(phi, batch.arm, net.arms, squared=squared)
+        total += objective.balance * wasserstein(phi, batch.arm, net.arms, squared=squared)
     if net.targeted:
         ((weights, bias),) = parameters["propensity"]
         log_share = jnp.sum(jax.nn.log_softmax(phi @ weights + bias) * received, axis=1)
         share = (jnp.exp(log_share) + 0.01) / (1 + 0.01 * net.arms)
-        mean = jax.nn.sigmoid(own) if net.binary else own
+        mean = jnp.where(objective.binary, jax.nn.sigmoid(own), own)
         nudged = mean + (received @ parameters["epsilon"]) / share
         total += jnp.mean(
-            batch.weight * (penalties.targeting * (batch.y - nudged) ** 2 - log_share)
+            batch.weight * (objective.targeting * (batch.y - nudged) ** 2 - log_share)
         )
     squares = sum(jnp.sum(weights**2) for weights, _ in parameters["trunk"] + parameters["heads"])
-    return total + penalties.weight_decay * squares / 2
+    return total + objective.weight_decay * squares / 2
 
 
 def _gain(net: Architecture) -> float:

@@ -14,8 +14,8 @@ from models.arrays import Ints
 from models.networks.network import (
     Architecture,
     Batch,
+    Objective,
     Parameters,
-    Penalties,
     as_scorers,
     initial_parameters,
     loss,
@@ -49,12 +49,12 @@ class _State(NamedTuple):
 
 @partial(jax.jit, static_argnames="net")
 def _advance(
-    state: _State, net: Architecture, penalties: Penalties, rate: float, seed: int, batches: Batch
+    state: _State, net: Architecture, objective: Objective, rate: float, seed: int, batches: Batch
 ) -> _State:
     def step(state: _State, given: tuple[Batch, jax.Array]) -> tuple[_State, None]:
         batch, at = given
         key = jax.random.fold_in(jax.random.key(seed), at) if net.dropout else at
-        gradient = jax.grad(loss)(state.parameters, net, penalties, batch, key)
+        gradient = jax.grad(loss)(state.parameters, net, objective, batch, key)
         direction, optimiser = _OPTIMISER.update(gradient, state.optimiser)
         parameters = jax.tree.map(lambda p, d: p - rate * d, state.parameters, direction)
         averaged = optax.incremental_update(parameters, state.averaged, 0.06)
@@ -68,22 +68,22 @@ class Run:
     """One network in training on some rows of a task."""
 
     def __init__(
-        self, task: Task, rows: Ints, net: Architecture, penalties: Penalties, schedule: Schedule
+        self, task: Task, rows: Ints, net: Architecture, objective: Objective, schedule: Schedule
     ) -> None:
         self.task, self.rows = task, rows
-        self.net, self.penalties, self.schedule = net, penalties, schedule
+        self.net, self.objective, self.schedule = net, objective, schedule
         self.rng = np.random.default_rng([task.seed, len(rows), rows[:9].sum()])
         self.steps = 0
         y, weight = task.labels[0][rows], task.weight[rows]
         mean = float(np.average(y, weights=weight))
-        self.center, self.scale = (0.0, 1.0) if net.binary else (mean, float(y.std()) or 1.0)
+        self.center, self.scale = (0.0, 1.0) if objective.binary else (mean, float(y.std()) or 1.0)
         self.mean_weight = weight.mean()
         self.inputs = -(-task.design.linear.width // _PADDING) * _PADDING
         parameters = initial_parameters(net, self.inputs, self.rng)
         weights, bias = parameters["trunk"][0]
         weights *= np.sqrt(self.inputs / task.design.linear.width)
         weights[task.design.linear.width :] = 0
-        if net.binary:
+        if objective.binary:
             _, bias = parameters["heads"][-1]
             bias += logit(np.clip(mean, 1e-4, 1 - 1e-4))
         # Zeros made by NumPy, since JAX would compile a tiny program for each shape.
@@ -104,12 +104,12 @@ class Run:
         )
         rate = self.schedule.learning_rate * self.schedule.decay ** (self.steps / 100)
         seed = int(self.rng.integers(2**31))
-        self.state = _advance(self.state, self.net, self.penalties, rate, seed, batches)
+        self.state = _advance(self.state, self.net, self.objective, rate, seed, batches)
         self.steps += STEPS_PER_CHECK
 
     def scorer(self) -> Scorer:
         heads = as_scorers(self.state.averaged, self.net, self.task.design.linear)
-        if self.net.binary:
+        if self.objective.binary:
             return side_by_side([link(head, Curve.SIGMOID, -30, 30) for head in heads])
         return side_by_side([affine(head, [self.scale], self.center) for head in heads])
 
@@ -122,14 +122,14 @@ def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
 
 
 def fit_network(
-    task: Task, net: Architecture, options: list[Penalties], schedule: Schedule
+    task: Task, net: Architecture, options: list[Objective], schedule: Schedule
 ) -> list[Scorer]:
-    """Try the penalties in order while the folds' error falls, then train on every row."""
-    best: tuple[float, Penalties, int, list[Scorer]] | None = None
+    """Try the options in order while the folds' error falls, then train on every row."""
+    best: tuple[float, Objective, int, list[Scorer]] | None = None
     patience = max(2 * STEPS_PER_CHECK, schedule.max_steps / 8)
-    for penalties in options:
+    for objective in options:
         runs = [
-            Run(task, task.training_rows(k), net, penalties, schedule)
+            Run(task, task.training_rows(k), net, objective, schedule)
             for k in range(task.split.folds)
         ]
         least, least_at = np.inf, 0
@@ -141,14 +141,14 @@ def fit_network(
             if error < least:
                 least, least_at = error, runs[0].steps
             if best is None or error < best[0]:
-                best = (error, penalties, runs[0].steps, scorers)
+                best = (error, objective, runs[0].steps, scorers)
             if task.deadline.passed:
                 break
         if best is None or least > best[0] or task.deadline.passed:
             break
     assert best is not None
-    _, penalties, steps, scorers = best
-    whole = Run(task, task.training_rows(-1), net, penalties, schedule)
+    _, objective, steps, scorers = best
+    whole = Run(task, task.training_rows(-1), net, objective, schedule)
     while whole.steps < min(1.2 * steps, schedule.max_steps):
         whole.advance()
     return [*scorers, whole.scorer()]

@@ -1,10 +1,10 @@
 """A first look: a simulated campaign goes through the real API."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -66,10 +66,11 @@ def _serving(port: int) -> Iterator[tuple[str, threading.Thread]]:
         thread.join()
 
 
-def _train(api: httpx.Client, console: Console) -> dict[str, Any]:
+def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
     campaign = simulate_campaign()
-    uploaded = api.post("/datasets", params={"filename": "demo.csv"}, content=campaign.write_csv())
-    console.print(f"Uploaded a simulated ad test of {campaign.height:,} users.")
+    campaign.write_csv(file)
+    uploaded = api.post("/datasets", params={"filename": file.name}, content=file.read_bytes())
+    console.print(f"Uploaded a simulated ad test of {campaign.height:,} users: {file}")
     spec = {
         "model": MODEL,
         "dataset": uploaded.raise_for_status().json()["id"],
@@ -109,14 +110,13 @@ def _decisions(api: httpx.Client) -> Table:
 
 def run_demo(port: int, *, then_exit: bool) -> None:
     exit_on_sigterm()
-    os.environ.setdefault("TAUSERVE_LOG_LEVEL", "warning")
-    console, installation = Console(highlight=False, markup=False), prepare()
+    console, installation = Console(highlight=False, markup=False), prepare("warning")
     settings = installation.settings
     console.print("Starting. The first start also compiles, which takes half a minute.")
     with supervising(installation), _serving(port) as (url, thread):
         headers = {"Authorization": f"Bearer {admin_key(settings)[0]}"}
         with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as api:
-            version = _train(api, console)
+            version = _train(api, console, settings.data_dir / "campaign.csv")
             blend = (
                 f"{line['weight']:.0%} {line['id']}"
                 for line in version["leaderboard"]

@@ -1,9 +1,11 @@
 import os
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from models.errors import InputError
 from service.cli import keys
@@ -16,6 +18,9 @@ app = typer.Typer(
 )
 app.add_typer(keys.app, name="keys")
 Port = Annotated[int, typer.Option(min=0, max=65_535)]
+InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="As for an upload.")]
+Reading = Annotated[list[str] | None, typer.Option(help="An upload's option, as in decimal=comma.")]
+ByArm = Annotated[list[str] | None, typer.Option(help="One number, or ARM=NUMBER for each arm.")]
 
 
 @app.command()
@@ -50,16 +55,68 @@ def demo(
     run_demo(port, then_exit=then_exit)
 
 
+@app.command()
+def train(
+    file: InputFile,
+    model: Annotated[str, typer.Option(help="The name to add a version to.")],
+    treatment: Annotated[str, typer.Option(help="The column of assigned arms.")],
+    outcome: Annotated[list[str], typer.Option(help="A column. May be repeated.")],
+    feature: Annotated[list[str], typer.Option(help="A column. May be repeated.")],
+    control: Annotated[str | None, typer.Option(help="The control's label.")] = None,
+    randomized: bool = False,
+    promote: bool = False,
+    more: Annotated[str, typer.Option(help="Any other fields of POST /jobs, as JSON.")] = "{}",
+    read: Reading = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the version as JSON.")] = False,
+) -> None:
+    """Train a version from a file, and show its leaderboard and verdict."""
+    from service.cli.files import train_file
+
+    fields = {"model": model, "treatment": treatment, "outcomes": outcome, "features": feature}
+    others = {"control": control, "randomized": randomized, "promote": promote}
+    extra = TypeAdapter(dict[str, Any]).validate_json(more)
+    train_file(file, {**fields, **others, **extra}, read or [], as_json=as_json)
+
+
+@app.command()
+def score(
+    file: InputFile,
+    model: Annotated[str, typer.Option(help="`name`, `name@alias` or `name@3`.")],
+    output: Annotated[Path, typer.Option(help="A .csv or .parquet file to write.")],
+    price: Annotated[float | None, typer.Option(help="With --cost, gives decisions.")] = None,
+    cost: ByArm = None,
+    redemption_cost: ByArm = None,
+    outcome: str | None = None,
+    learner: str | None = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column to copy. Default: user_id.")
+    ] = None,
+    read: Reading = None,
+) -> None:
+    """Write each row's effects, or decisions, to another file."""
+    from service.cli.files import score_file
+
+    fields = {"model": model, "price": price, "outcome": outcome, "learner": learner, "keep": keep}
+    prices = [
+        f"{name}{'.' * bool(sign)}{quote(arm)}={quote(amount)}"
+        for name, entries in (("cost", cost), ("redemption_cost", redemption_cost))
+        for arm, sign, amount in (entry.rpartition("=") for entry in entries or ())
+    ]
+    score_file(file, output, fields, prices, read or [])
+
+
 def main() -> None:
     # Work is spread over our own threads. BLAS's would spin against them, and against serving.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         app()
-    except InputError as error:
+    except (InputError, OSError) as error:
         sys.exit(f"tauserve: {error}")
     except ValidationError as error:
         if error.title != "Settings":
-            raise
+            from service.errors import invalid
+
+            sys.exit(f"tauserve: {invalid(error.errors())}")
         fault = error.errors()[0]
         sys.exit(f"tauserve: TAUSERVE_{str(fault['loc'][0]).upper()}: {fault['msg']}.")
 

@@ -20,7 +20,9 @@ from service.logs import configure_logs
 from service.settings import Settings
 
 
-def prepare() -> Installation:
+def prepare(log_level: str = "info") -> Installation:
+    # In the environment, where child processes find it too.
+    os.environ.setdefault("TAUSERVE_LOG_LEVEL", log_level)
     settings = Settings()
     configure_logs(settings.log_level)
     installation = open_installation(settings)

@@ -2,24 +2,38 @@
 
 import csv
 import gzip
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
-from models.encoding.columns import column_type
+from models.encoding.columns import column_type, unnamed
 from models.errors import InputError, listed, shown
-from service.datasets.cells import Kind, read_cells
+from models.threads import thread_map
+from service.datasets.delimited import DelimitedFile, checked_names
+from service.datasets.options import MAX_ROWS, ReadingOptions, refuse_if_swollen
+from service.datasets.records import json_rows, sheet_rows, write_csv
+from service.datasets.survey import ColumnSurvey, settle
+from service.errors import Problem
 
-MAX_COLUMNS = 5_000
 _BATCH_ROWS = 65_536
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_DELIMITED = (".csv", ".tsv", ".txt")
+_RECORDS = {".jsonl": json_rows, ".ndjson": json_rows, ".xlsx": sheet_rows}
+_UNREADABLE = (
+    pa.ArrowException,
+    pl.exceptions.PolarsError,
+    csv.Error,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+)
 
 
 @dataclass
@@ -31,23 +45,39 @@ class Summary:
 
 def file_format(filename: str) -> str:
     ending = Path(filename.lower().removesuffix(".gz")).suffix
-    if ending in _SEPARATORS or filename.lower().endswith(".parquet"):
+    if ending in (*_DELIMITED, ".jsonl", ".ndjson") or filename.lower().endswith(
+        (".parquet", ".xlsx")
+    ):
         return ending
-    raise InputError(
-        "unknown_format",
-        f"The name {shown(filename)} must end in .csv, .tsv (either may add .gz) or .parquet.",
-    )
+    endings = ".csv, .tsv or .jsonl (each may add .gz), .xlsx or .parquet"
+    detail = f"The name {shown(filename)} must end in {endings}."
+    raise InputError("unknown_format", detail)
 
 
-def convert(source: Path, filename: str, target: Path) -> Summary:
-    ending = file_format(filename)
+def convert(source: Path, options: ReadingOptions, target: Path) -> Summary:
+    ending, plain = file_format(options.filename), target.with_suffix(".csv")
     try:
         if ending == ".parquet":
-            return write_parquet(_parquet_batches(source), target)
-        return _convert_text(source, filename.lower().endswith(".gz"), _SEPARATORS[ending], target)
-    except (pa.ArrowException, UnicodeError, csv.Error, gzip.BadGzipFile, EOFError) as error:
-        detail = f"{shown(filename)} cannot be read as its name says: {str(error)[:300]}"
+            return _convert_parquet(source, options, target)
+        if ending in _DELIMITED:
+            return _convert_text(DelimitedFile(source, options), target)
+        write_csv(_RECORDS[ending](source, options), plain)
+        ours = {"filename": plain.name, "encoding": "utf-8", "separator": "comma"}
+        header = {"header_line": options.header_line if ending == ".xlsx" else 1}
+        file = DelimitedFile(plain, options.model_copy(update={**ours, **header}))
+        file.assumed = [f"The header is row {file.skipped}."] if ending == ".xlsx" else []
+        return _convert_text(file, target)
+    except (UnicodeError, *_UNREADABLE) as error:
+        remedy = (
+            " Give its `encoding`."
+            if isinstance(error, UnicodeError) or "UTF8" in str(error)
+            else ""
+        )
+        cause = str(error)[:300]
+        detail = f"{shown(options.filename)} cannot be read as its name says: {cause}.{remedy}"
         raise InputError("unreadable_file", detail) from None
+    finally:
+        plain.unlink(missing_ok=True)
 
 
 def write_parquet(batches: Iterable[pl.DataFrame], target: Path) -> Summary:
@@ -56,21 +86,35 @@ def write_parquet(batches: Iterable[pl.DataFrame], target: Path) -> Summary:
         for batch in batches:
             table = batch.to_arrow()
             if writer is None:
-                writer = pyarrow.parquet.ParquetWriter(target, table.schema, compression="lz4")
+                # Dictionaries suit text; for numbers, trying one takes longer than the writing.
+                text = [name for name, dtype in batch.schema.items() if dtype == pl.String]
+                writer = pyarrow.parquet.ParquetWriter(
+                    target,
+                    table.schema,
+                    compression="lz4",
+                    use_dictionary=text,
+                    write_statistics=False,
+                )
                 summary.columns = [
                     {"name": name, "type": _type_name(name, dtype), "missing": 0}
                     for name, dtype in batch.schema.items()
                 ]
             writer.write_table(table)
             summary.rows += batch.height
-            for column, missing in zip(summary.columns, batch.null_count().row(0), strict=True):
-                column["missing"] += missing
+            _refuse_if_long(summary.rows)
+            for column, cells in zip(summary.columns, batch, strict=True):
+                column["missing"] += cells.null_count()
     finally:
         if writer is not None:
             writer.close()
     if not summary.rows:
         raise InputError("empty_file", "The file has no rows of data.")
     return summary
+
+
+def _refuse_if_long(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise Problem(413, "too_many_rows", f"A data set may have {MAX_ROWS:,} rows. Sample it.")
 
 
 def _type_name(name: str, dtype: pl.DataType) -> str:
@@ -80,64 +124,77 @@ def _type_name(name: str, dtype: pl.DataType) -> str:
         return "other"
 
 
-def _checked_names(header: Sequence[str]) -> list[str]:
-    if len(header) > MAX_COLUMNS:
+def _surveys(names: Sequence[str], options: ReadingOptions) -> list[ColumnSurvey]:
+    if unknown := options.types.keys() - set(names):
         raise InputError(
-            "too_many_columns", f"The file has over {MAX_COLUMNS:,} columns. Drop some."
+            "unknown_column", f"`type` names {listed(unknown)}; the file has {listed(names)}."
         )
-    names = [name.strip() or f"column {at}" for at, name in enumerate(header, start=1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            "duplicate_column", f"Several columns are named {listed(repeated)}. Rename them."
-        )
-    return names
+    surveys = [ColumnSurvey(name, options.types.get(name)) for name in names]
+    for survey in surveys:
+        survey.obey(options.model_dump(include={"decimal", "date_order"}, exclude_none=True))
+    return surveys
 
 
-def _parquet_batches(source: Path) -> Iterator[pl.DataFrame]:
-    with pyarrow.parquet.ParquetFile(source) as file:
-        names = _checked_names(file.schema_arrow.names)
-        for batch in file.iter_batches(_BATCH_ROWS):
-            yield pl.DataFrame(batch.rename_columns(names)).with_columns(
-                pl.selectors.float().fill_nan(None)
-            )
+def _write_surveyed(
+    batches: Callable[[], Iterator[pl.DataFrame]],
+    surveys: Sequence[ColumnSurvey],
+    usual: dict[str, str],
+    target: Path,
+) -> Summary:
+    """Write while each column keeps its first spelling; if one changes, write everything again."""
+    first: list[object] = []
+
+    def steady() -> Iterator[pl.DataFrame]:
+        for batch in batches():
+            spellings: list[object] = [survey.viable[0] for survey in surveys]
+            if batch.height and not first:
+                first.extend(spellings)
+            if batch.height and spellings == first:
+                yield batch
+
+    summary = write_parquet(steady(), target)
+    assumed = settle(surveys, usual)
+    if first != [survey.viable[0] for survey in surveys]:
+        summary = write_parquet(batches(), target)
+    doubts = {survey.name: survey.doubt for survey in surveys if survey.doubt}
+    for column in summary.columns:
+        column["doubt"] = doubts.get(column["name"])
+    summary.assumed = assumed
+    return summary
 
 
-def _convert_text(source: Path, gzipped: bool, separator: str, target: Path) -> Summary:
-    kinds: dict[str, Kind] = {}
-    settled = False
+def _convert_text(file: DelimitedFile, target: Path) -> Summary:
+    surveys = _surveys(file.names, file.options)
 
     def batches() -> Iterator[pl.DataFrame]:
-        """Yields until a column turns out wider than it began; after that it only surveys."""
-        nonlocal settled
-        settled = True
-        for number, cells in enumerate(_text_batches(source, gzipped, separator)):
-            columns = []
-            for column in cells:
-                before = kinds.get(column.name, "empty")
-                kinds[column.name], converted = read_cells(column, before)
-                settled &= number == 0 or kinds[column.name] == before
-                columns.append(converted)
-            if settled:
-                yield pl.DataFrame(columns)
+        for cells in file.batches():
+            yield pl.DataFrame(
+                thread_map(lambda pair: pair[0].read(pair[1]), zip(surveys, cells, strict=True))
+            )
 
-    summary = write_parquet(batches(), target)
-    return summary if settled else write_parquet(batches(), target)
+    # A file with semicolons may well come from where 1.234 is over a thousand.
+    summary = _write_surveyed(
+        batches, surveys, {} if file.separator == ";" else {"decimal": "point"}, target
+    )
+    summary.assumed = file.assumed + summary.assumed
+    return summary
 
 
-def _text_batches(source: Path, gzipped: bool, separator: str) -> Iterator[pl.DataFrame]:
-    def opened(mode: str, **options: Any) -> Any:
-        return (gzip.open if gzipped else open)(source, mode, **options)
+def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Summary:
+    """The file's own types stand, unless `type` says otherwise."""
+    with pyarrow.parquet.ParquetFile(source) as file:
+        names, about = checked_names(file.schema_arrow.names), file.metadata
+        _refuse_if_long(about.num_rows)
+        refuse_if_swollen(source.stat().st_size, about.num_rows * about.num_columns // 8)
+        declared = {survey.name: survey for survey in _surveys(names, options) if survey.declared}
 
-    with opened("rt", encoding="utf-8-sig", newline="") as text:
-        header = next(filter(None, csv.reader(text, delimiter=separator)), None)
-    if header is None:
-        return
-    names = _checked_names(header)
-    with opened("rb") as file:
-        reader = pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(block_size=16 * 2**20, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string())),
-        )
-        yield from (pl.DataFrame(batch.rename_columns(names)) for batch in reader)
+        def typed(column: pl.Series) -> pl.Series:
+            cells = unnamed(column).fill_nan(None) if column.dtype.is_float() else unnamed(column)
+            survey = declared.get(column.name)
+            return survey.read(cells.cast(pl.String)) if survey else cells.alias(column.name)
+
+        def batches() -> Iterator[pl.DataFrame]:
+            for batch in file.iter_batches(_BATCH_ROWS):
+                yield pl.DataFrame([*map(typed, pl.DataFrame(batch.rename_columns(names)))])
+
+        return _write_surveyed(batches, [*declared.values()], {"decimal": "point"}, target)

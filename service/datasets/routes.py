@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from service.database.statements import page
 from service.datasets import store
+from service.datasets.options import ReadingOptions
 from service.datasets.reading import file_format
 from service.http.conventions import Installed, Page, Paging
 
@@ -21,6 +22,7 @@ class Column(BaseModel):
     name: str
     type: Literal["number", "boolean", "category", "date", "other"]
     missing: int
+    doubt: str | None = Field(None, description="Why no job may use it until its type is settled.")
 
 
 class Dataset(BaseModel):
@@ -41,17 +43,17 @@ class Dataset(BaseModel):
     },
 )
 async def upload_dataset(
-    filename: Annotated[str, Query(pattern=r"^[^\x00]{1,255}$", examples=["export.csv"])],
+    options: Annotated[ReadingOptions, Query()],
     request: Request,
     installation: Installed,
 ) -> Any:
     """Upload a file as the raw body. The name's ending tells its format."""
-    file_format(filename)
+    file_format(options.filename)
     with installation.storage.scratch() as upload:
         async with await anyio.open_file(upload, "wb") as file:
             async for chunk in request.stream():
                 await file.write(chunk)
-        return await anyio.to_thread.run_sync(store.add_dataset, installation, upload, filename)
+        return await anyio.to_thread.run_sync(store.add_dataset, installation, upload, options)
 
 
 @router.get("/datasets", response_model=Page[Dataset])

@@ -9,7 +9,9 @@ import polars as pl
 import pyarrow.parquet
 from sqlalchemy import Connection, delete, insert, select
 
+from models.errors import InputError
 from service.database.tables import datasets, jobs
+from service.datasets.options import ReadingOptions
 from service.datasets.reading import Summary, convert
 from service.errors import Problem, not_found
 from service.installation import Installation
@@ -22,15 +24,17 @@ def file_name(dataset_id: str) -> str:
     return f"{dataset_id}.parquet"
 
 
-def add_dataset(installation: Installation, source: Path, filename: str) -> dict[str, Any]:
+def add_dataset(
+    installation: Installation, source: Path, options: ReadingOptions
+) -> dict[str, Any]:
     dataset_id = new_id()
     with installation.storage.scratch() as typed:
-        summary = convert(source, filename, typed)
+        summary = convert(source, options, typed)
         with (
             installation.storage.adding(typed, file_name(dataset_id)),
             installation.database.write() as connection,
         ):
-            return record_dataset(connection, dataset_id, filename, summary)
+            return record_dataset(connection, dataset_id, options.filename, summary)
 
 
 def record_dataset(
@@ -65,6 +69,16 @@ def read_batches(
 
 
 def read_table(installation: Installation, dataset_id: str, columns: Sequence[str]) -> pl.DataFrame:
+    """All at once, so its size is limited. A column whose type is in doubt is refused."""
+    with installation.database.read() as connection:
+        dataset = get_dataset(connection, dataset_id)
+    if dataset["rows"] * len(columns) > (limit := installation.settings.max_job_cells):
+        size = f"{dataset['rows']:,} × {len(columns)}"
+        detail = f"A job may read {limit:,} cells, and this needs {size}. Use fewer of either."
+        raise Problem(413, "too_many_cells", detail)
+    for column in dataset["columns"]:
+        if column.get("doubt") and column["name"] in columns:
+            raise InputError("doubtful_column", column["doubt"])
     return pl.concat(read_batches(installation, dataset_id, columns))
 
 

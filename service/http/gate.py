@@ -7,8 +7,10 @@ which would take longer than the decision itself.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from http import HTTPMethod
 
+from sqlalchemy.exc import OperationalError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -79,10 +81,12 @@ class Gate:
 
         async def noting_status(message: Message) -> None:
             if message["type"] == "http.response.start":
-                scope["status"] = message["status"]
                 # Whoever changes something sees the change in their next request.
                 if scope.get("changed") and message["status"] < 300:
-                    await self.after_change()
+                    # The change is made, whatever happens here, and polling will catch up.
+                    with suppress(OperationalError):
+                        await self.after_change()
+                scope["status"] = message["status"]
             await send(message)
 
         await RequestBodyLimitMiddleware(self.app, limit)(scope, receive, noting_status)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def main(settings: Settings, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Decisions come first, for the processor and for memory.
     os.nice(10)
-    if _OOM_SCORE.exists():
+    with suppress(OSError):
         _OOM_SCORE.write_text("1000")
     configure_logs(settings.log_level)
     installation = open_installation(settings)

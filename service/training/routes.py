@@ -62,7 +62,9 @@ def evaluate_model(
     """Judge a version on other data, such as a later period. The job's result is the report."""
     with installation.database.read() as connection:
         model = find_model(connection, Reference("model", name, version))
-    changes = request.model_dump(mode="json", exclude_unset=True)
+    changes = request.model_dump(mode="json", exclude_unset=True) | {
+        "time_limit": request.time_limit
+    }
     return queue.submit(
         installation.database,
         "evaluate",

@@ -53,6 +53,16 @@ def test_a_postcode_is_not_its_number():
     assert encode(zip=1234)[1] == ["unseen_category", "filled_missing"]
 
 
+def test_a_category_is_found_even_if_its_column_was_read_as_booleans_or_numbers():
+    answer, size = (
+        pl.Series("answer", ["Yes", "maybe", "no"]),
+        pl.Series("size", ["1.50", "2", "XL"]),
+    )
+    table = pl.DataFrame({"answer": [True, False], "size": [1.5, 2.0]})
+    encoded = encode_table([learn_feature(answer), learn_feature(size)], table)
+    assert (encoded.x.tolist(), encoded.notices) == ([[0, 0], [2, 1]], [])
+
+
 def test_a_misspelt_key_names_the_absent_feature_and_a_spare_one_is_warned_of():
     with pytest.raises(InputError, match="'age'"):
         ENCODER.encode({k.replace("age", "agee"): v for k, v in USER.items()}, {}, text=False)

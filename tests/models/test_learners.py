@@ -139,7 +139,7 @@ def test_the_forests_intervals_cover_a_constant_effect_and_narrow_with_larger_le
 
 @pytest.mark.parametrize("shape", [{}, {"relu": True}, {"unit_length": False}])
 def test_an_exported_network_agrees_with_jax(shape):
-    rng, net = np.random.default_rng(0), network.Architecture((20, 9), (7,), 3, False, **shape)
+    rng, net = np.random.default_rng(0), network.Architecture((20, 9), (7,), 3, **shape)
     start = network.initial_parameters(net, 4, rng)
     parameters = jax.tree.map(lambda a: a + rng.normal(0, 0.3, a.shape).astype(np.float32), start)
     x = rng.normal(size=(50, 4)).astype(np.float32)

@@ -38,8 +38,8 @@ def test_text_stays_text_and_numbers_stay_exact(server):
         "gap": [None, 1.5],
     }
     columns = upload(server, text).json()["columns"]
-    assert columns[0] == {"name": "zip", "type": "category", "missing": 0}
-    assert columns[-1] == {"name": "gap", "type": "number", "missing": 1}
+    assert columns[0] == {"name": "zip", "type": "category", "missing": 0, "doubt": None}
+    assert columns[-1] == {"name": "gap", "type": "number", "missing": 1, "doubt": None}
 
 
 def test_the_last_row_of_a_long_file_decides_a_columns_type(server):
@@ -68,8 +68,8 @@ def test_csv_and_parquet_give_the_same_table(server):
         ("", "table.csv", "empty_file", "no rows"),
         ("a,b\n", "table.csv", "empty_file", "no rows"),
         ("a,b,a\n1,2,3\n", "table.csv", "duplicate_column", "'a'"),
-        ("a,b\n1,2\n3\n", "table.csv", "unreadable_file", "#3"),
-        ("a,b\n1,2\n3,4,5\n", "table.csv", "unreadable_file", "#3"),
+        ("a,b\n1,2\n3\n", "table.csv", "ragged_row", "Line 3"),
+        ("a,b\n1,2\n3,4,5\n", "table.csv", "ragged_row", "Line 3"),
         ("a,b\n1,2\n", "table.parquet", "unreadable_file", "table.parquet"),
         ("a,b\n1,2\n", "table.csv.gz", "unreadable_file", "table.csv.gz"),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 9_000)[:-12], "cut.csv.gz", "unreadable_file", "cut"),

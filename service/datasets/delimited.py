@@ -1,0 +1,187 @@
+"""Reads CSV and its kin as batches of text, refusing any row of the wrong length."""
+
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import chardet
+import clevercsv
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from models.errors import InputError, listed, shown
+from service.datasets.options import MAX_COLUMNS, ReadingOptions, refuse_if_swollen
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "cp1252",
+    "cp932",
+    "gb18030",
+)
+_BLOCK = 16 * 2**20
+_SAMPLE = 2**20
+_HEAD_ROWS = 200
+
+
+class _Unpacking(gzip.GzipFile):
+    def read(self, size: int | None = -1) -> bytes:
+        chunk = super().read(size)
+        refuse_if_swollen(Path(self.name).stat().st_size, self.tell())
+        return chunk
+
+
+def open_bytes(source: Path, filename: str) -> IO[bytes]:
+    return _Unpacking(source) if filename.lower().endswith(".gz") else source.open("rb")  # type: ignore[return-value]
+
+
+def find_encoding(source: Path, options: ReadingOptions) -> str:
+    """Judged by the first stretch that is not plain ASCII, wherever in the file that is."""
+    if options.encoding:
+        return options.encoding
+    with open_bytes(source, options.filename) as file:
+        stretches = iter(lambda: file.read(_SAMPLE // 8) + file.readline(_SAMPLE // 8), b"")
+        sample = next((s for s in stretches if not s.isascii() or b"\0" in s), b"")
+    if b"\0" not in sample:
+        # Digits and repeats would drown the little that tells one encoding from another.
+        cells = dict.fromkeys(re.split(rb"[,;\t\r\n]", sample))
+        sample = b" ".join(cell for cell in cells if not cell.isascii())
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_SAMPLE)["encoding"]
+    if found is None:
+        raise InputError(
+            "unreadable_file", "The file is not text. Check its name's ending, or add `encoding`."
+        )
+    return found.lower()
+
+
+def checked_names(header: Sequence[str]) -> list[str]:
+    if len(header) > MAX_COLUMNS:
+        raise InputError(
+            "too_many_columns", f"The file has over {MAX_COLUMNS:,} columns. Drop some."
+        )
+    names = [name.strip() or f"column {at}" for at, name in enumerate(header, start=1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            "duplicate_column", f"Several columns are named {listed(repeated)}. Rename them."
+        )
+    return names
+
+
+def _header_among(rows: Sequence[Sequence[str]]) -> int | None:
+    """The first row that is not blank, nor a title: a cell or two at the left of a wider table."""
+    filled = [[at for at, cell in enumerate(row) if cell.strip()] for row in rows]
+    used = max(map(len, filled), default=0)
+    for at, mine in enumerate(filled):
+        if mine and (2 * len(mine) > used or (mine[0] > 0 and len(mine) == used - 1)):
+            return at
+    return None
+
+
+@dataclass
+class DelimitedFile:
+    source: Path
+    options: ReadingOptions
+    assumed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.encoding = find_encoding(self.source, self.options)
+        with self._text() as text:
+            lines = io.StringIO(text.read(_SAMPLE), newline="").readlines()[: _HEAD_ROWS + 1]
+        self.separator = SEPARATORS.get(self.options.separator or "") or self._sniff(lines)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        rows = [(row, reader.line_num) for row in reader]
+        if self.options.header_line:
+            at = next(
+                (at for at, (_, end) in enumerate(rows) if end >= self.options.header_line), None
+            )
+        else:
+            at = _header_among([row for row, _ in rows])
+        if at is None or not rows[at][0]:
+            raise InputError("empty_file", "The file has no rows of data.")
+        self.names, self.skipped = checked_names(rows[at][0]), rows[at][1]
+        separator = next(name for name, sign in SEPARATORS.items() if sign == self.separator)
+        self.assumed = [
+            f"The file was read with encoding={self.encoding}, separator={separator} and "
+            f"header_line={self.skipped}."
+        ]
+
+    def _text(self) -> IO[str]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        return io.TextIOWrapper(
+            open_bytes(self.source, self.options.filename), encoding, newline=""
+        )
+
+    def _sniff(self, lines: Sequence[str]) -> str:
+        # Excel names its separator in a first line of its own.
+        if lines and lines[0].startswith("sep=") and lines[0][4:5] in SEPARATORS.values():
+            return lines[0][4]
+        sample = "".join(line[:300] + "\n" * (len(line) > 300) for line in islice(lines, 60))
+        dialect = clevercsv.Detector().detect(
+            sample.replace("\0", ""), delimiters=list(SEPARATORS.values())
+        )
+        return (dialect and dialect.delimiter) or (
+            "\t" if ".tsv" in self.options.filename.lower() else ","
+        )
+
+    def batches(self, *, threaded: bool = True) -> Iterator[pl.DataFrame]:
+        ragged: list[pyarrow.csv.InvalidRow] = []
+
+        def on_wrong_length(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.replace(self.separator, "").strip():
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        positions = [str(at) for at in range(len(self.names))]
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=threaded,
+            block_size=_BLOCK,
+            skip_rows=self.skipped,
+            column_names=positions,
+            encoding=self.encoding,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_wrong_length,
+        )
+        as_text = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(positions, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+        try:
+            with open_bytes(self.source, self.options.filename) as file:
+                for batch in pyarrow.csv.open_csv(file, reading, parsing, as_text):
+                    cells = pl.DataFrame(batch)
+                    if cells.to_series().str.strip_chars().replace("", None).has_nulls():
+                        cells = cells.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
+                    yield cells
+        except pa.ArrowInvalid as error:
+            if "Empty CSV" in str(error):
+                return
+            if not ragged:
+                raise
+            if threaded:
+                # Only a single thread counts the lines.
+                yield from (batch.clear() for batch in self.batches(threaded=False))
+            row = ragged[0]
+            raise InputError(
+                "ragged_row",
+                f"Line {row.number:,} has {row.actual_columns} fields, and the header on line "
+                f"{self.skipped} has {row.expected_columns}: {shown(row.text)}. Correct or remove "
+                "it, or give `separator` or `header_line`.",
+            ) from None

@@ -1,0 +1,160 @@
+"""The ways in which numbers, booleans and dates are written. Each gives null for any other cell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from models.encoding.features import FeatureType
+from models.encoding.values import FALSE_WORDS, TRUE_WORDS
+
+_TRUTH = dict.fromkeys(TRUE_WORDS, True) | dict.fromkeys(FALSE_WORDS, False)
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name: str(number)
+    for number, month in enumerate(_MONTHS.split(), start=1)
+    for name in (month, month[:3], month[:4], str(number), f"{number:02}")
+}
+_SPACES = " '’"
+_CURRENCY = r"[$€£¥円元]"
+_YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)", r"(?P<month>\d\d?|[a-z]{3,9})"
+_TIME = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r" *(?P<half>am|pm)? *(?:z|utc|gmt|"
+    r"(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?"
+)
+_NAMED = r"(?P<month>[a-z]{3,9})"
+_DATES = {
+    "ymd": [rf"(?P<year>\d{{4}})[-/.年]{_MONTH}[-/.月]{_DAY}日?"],
+    "dmy": [rf"{_DAY}[-/. ]{_MONTH}[-/. ]{_YEAR}"],
+    # Nobody writes the month first with dots.
+    "mdy": [rf"(?P<month>\d\d?)[-/]{_DAY}[-/]{_YEAR}", rf"{_NAMED}\.? {_DAY},? {_YEAR}"],
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    name: str
+    type: FeatureType
+    read: Callable[[pl.Series], pl.Series]
+    # The option, and its value, that this spelling is evidence of.
+    convention: tuple[str, str] | None = None
+
+
+def _without_codes(cells: pl.Series, numbers: pl.Series) -> pl.Series:
+    """A leading zero marks a code, and a long run of digits an id that a float would round."""
+    suspect = (cells.str.starts_with("0") & (numbers.abs() >= 1)) | cells.str.starts_with("00")
+    if numbers.dtype.is_float():
+        suspect |= numbers.abs() >= 2**63
+    rows = suspect.arg_true()
+    coded = rows.filter(cells.gather(rows).str.contains(r"^(0\d|\d{19,}$)"))
+    return numbers.scatter(coded, None) if len(coded) else numbers
+
+
+def _whole(cells: pl.Series) -> pl.Series:
+    return _without_codes(cells, cells.cast(pl.Int64, strict=False))
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    return _without_codes(cells, cells.cast(pl.Float64, strict=False).fill_nan(None))
+
+
+def _formatted(cells: pl.Series, *, point: str, group: str) -> pl.Series:
+    """As a spreadsheet shows them: with groups of thousands, a currency or a percent sign."""
+    marks = f"[{group}{_SPACES}]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{marks}\d\d\d?)*{marks}\d{{3}}"
+    digits = rf"(?:{grouped}|\d*)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?"
+    cells = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
+    bare = cells.str.replace(r"^\((.*)\)$|^(.+)-$", "-${1}${2}")
+    bare = bare.str.replace(rf"^([+-]?){_CURRENCY}\s?", "$1").str.replace(
+        rf"\s?({_CURRENCY}|%)$", ""
+    )
+    plain = bare.str.replace_all(marks, "").str.replace(point, ".", literal=True)
+    plain = plain.zip_with(~cells.str.ends_with("%"), plain + "e-2")
+    return _plain(plain).set(~bare.str.contains(f"^[+-]?{digits}$"), None)
+
+
+def _truth(cells: pl.Series, words: dict[str, bool] = _TRUTH) -> pl.Series:
+    return cells.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
+
+
+def _moments(cells: pl.Series, *, order: str, timed: bool) -> pl.Series:
+    if order == "ymd" and not timed and cells.str.contains(r"^\d{4}-\d\d-\d\d$").all():
+        return cells.str.to_date("%Y-%m-%d", strict=False)
+
+    def whole(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Int64, strict=False)
+
+    # As a spreadsheet reads two digits.
+    year = whole("year") + pl.when(whole("year") < 30).then(2000).when(whole("year") < 100).then(
+        1900
+    ).otherwise(0)
+    month = pl.col("month").replace_strict(_MONTH_NUMBERS, default=None)
+    value = pl.concat_str(year, month, "day", separator="-").str.to_date("%Y-%m-%d", strict=False)
+    if timed:
+        hour = (
+            pl.when(pl.col("half").is_null())
+            .then(whole("hour"))
+            .otherwise(whole("hour") % 12 + 12 * (pl.col("half") == "pm"))
+        )
+        east = (60 * whole("zone_hour") + whole("zone_minute").fill_null(0)) * (
+            1 - 2 * (pl.col("sign") == "-").cast(pl.Int64)
+        )
+        seconds = pl.col("second").cast(pl.Float64, strict=False).fill_null(0)
+        minutes = (60 * hour + whole("minute")).fill_null(0) - east.fill_null(0)
+        since = pl.duration(
+            minutes=minutes, microseconds=(1e6 * seconds).round().cast(pl.Int64), time_unit="us"
+        )
+        sane = ((whole("hour") < 24) & (whole("minute") < 60) & (seconds < 61)).fill_null(True)
+        value = pl.when(sane).then(value.cast(pl.Datetime("us", "UTC")) + since)
+    lowered = cells.str.normalize("NFKC").str.to_lowercase()
+    parts = (
+        lowered.str.extract_groups(f"^{date}{_TIME if timed else ''}$") for date in _DATES[order]
+    )
+    tries = [part.struct.unnest().select(value).to_series() for part in parts]
+    return tries[0] if len(tries) == 1 else tries[0].fill_null(tries[1])
+
+
+EMPTY = Spelling(
+    "empty", "number", lambda cells: pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+)
+WHOLE = Spelling("whole", "number", _whole)
+PLAIN = Spelling("plain", "number", _plain, ("decimal", "point"))
+POINT = Spelling("point", "number", partial(_formatted, point=".", group=","), ("decimal", "point"))
+COMMA = Spelling("comma", "number", partial(_formatted, point=",", group="."), ("decimal", "comma"))
+TEXT = Spelling("text", "category", lambda cells: cells.replace("", None))
+# Each is taken only where those before it do not fit.
+SPELLINGS = (
+    EMPTY,
+    WHOLE,
+    PLAIN,
+    POINT,
+    COMMA,
+    Spelling("boolean", "boolean", _truth),
+    *(
+        Spelling(
+            order,
+            "date",
+            partial(_moments, order=order, timed=timed),
+            None if order == "ymd" else ("date_order", order),
+        )
+        for timed in (False, True)
+        for order in _DATES
+    ),
+    TEXT,
+)
+# For a column whose type is declared, so that nothing is left to guess.
+DECLARED = (
+    Spelling(
+        "padded", "number", lambda cells: cells.cast(pl.Float64, strict=False), ("decimal", "point")
+    ),
+    Spelling(
+        "flags",
+        "boolean",
+        partial(
+            _truth,
+            words=_TRUTH | {"1": True, "0": False, "y": True, "n": False, "t": True, "f": False},
+        ),
+    ),
+)

@@ -1,0 +1,175 @@
+"""Decides each text column's type from all of its cells.
+
+A reader's own guess is never used: those round 1.5 to 2, and turn postcodes into numbers.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from models.encoding.columns import unnamed
+from models.errors import InputError, shown
+from service.datasets.spellings import (
+    COMMA,
+    DECLARED,
+    EMPTY,
+    PLAIN,
+    POINT,
+    SPELLINGS,
+    TEXT,
+    WHOLE,
+    Spelling,
+)
+
+# These mean "missing" only among numbers, booleans or dates: NA is also Namibia.
+_MISSING = [
+    "",
+    "-",
+    "–",
+    "—",
+    ".",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "nan",
+    "null",
+    "(null)",
+    "none",
+    "nat",
+    "<na>",
+    "\\n",
+]
+# A cell that fits one of these fits those after it too, with the same value.
+_IMPLIES = {EMPTY: SPELLINGS, WHOLE: (PLAIN, POINT, COMMA), PLAIN: (POINT,)}
+_SETTLING = {
+    "decimal": "`decimal=point` or `decimal=comma`",
+    "date_order": "`date_order=dmy` or `date_order=mdy`",
+}
+_GLANCE = 50
+
+
+def _misfits(cells: pl.Series, values: pl.Series) -> pl.Series:
+    if values.null_count() == cells.null_count():
+        return cells.clear()
+    failed = cells.filter(values.is_null()).drop_nulls()
+    return failed.filter(~failed.str.to_lowercase().is_in(_MISSING))
+
+
+@dataclass
+class ColumnSurvey:
+    name: str
+    declared: str | None
+    # The spellings that fit every cell so far.
+    viable: list[Spelling] = field(init=False)
+    # A cell that two viable spellings read differently.
+    ambiguous: str | None = None
+    # Why a text column looks as if it was meant for numbers or dates.
+    doubt: str | None = None
+    _rows: int = 0
+
+    def __post_init__(self) -> None:
+        self.viable = list(SPELLINGS)
+        if self.declared:
+            self.viable = [
+                s for s in SPELLINGS + DECLARED if s.type == self.declared and s is not EMPTY
+            ]
+
+    def obey(self, conventions: Mapping[str, str]) -> None:
+        self.viable = [
+            s
+            for s in self.viable
+            if not s.convention
+            or conventions.get(s.convention[0], s.convention[1]) == s.convention[1]
+        ]
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        """Narrow the spellings by these cells, and convert them by the first that is left."""
+        cells, before = unnamed(cells), self.viable
+        if before[0] in (WHOLE, PLAIN) and not any(self._rivals_of(before[0])):
+            # The usual case: clean numbers need no trimming and no second opinion.
+            values = before[0].read(cells)
+            if values.null_count() == cells.null_count():
+                self._rows += len(cells)
+                return values.alias(self.name)
+        cells = cells.str.strip_chars()
+        self.viable, readings = [], dict[Spelling, pl.Series]()
+        for spelling in before:
+            if any(spelling in _IMPLIES.get(fit, ()) for fit in readings) or (
+                readings and spelling is TEXT
+            ):
+                self.viable.append(spelling)
+            elif _misfits(cells[:_GLANCE], spelling.read(cells[:_GLANCE])).is_empty():
+                values = spelling.read(cells)
+                if _misfits(cells, values).is_empty():
+                    self.viable.append(spelling)
+                    readings[spelling] = values
+        if self.viable in ([], [TEXT]) and before != [TEXT]:
+            self._explain(cells, before)
+        first, *others = readings.values()
+        for other in (other for other in others if other.dtype == first.dtype):
+            self.ambiguous = self.ambiguous or cells.filter(first != other).first()  # type: ignore[assignment]
+        self._rows += len(cells)
+        return first.alias(self.name)
+
+    def _rivals_of(self, spelling: Spelling) -> list[Spelling]:
+        return [s for s in self.viable if s not in (spelling, TEXT, *_IMPLIES[spelling])]
+
+    def _explain(self, cells: pl.Series, before: Sequence[Spelling]) -> None:
+        """No spelling but text is left: say which cell broke the one that came nearest."""
+        tried = ((s, _misfits(cells, s.read(cells))) for s in before if s not in (EMPTY, TEXT))
+        nearest, misfits = min(tried, key=lambda pair: len(pair[1]))
+        row = self._rows + (cells == misfits[0]).arg_true()[0] + 1
+        fault = f"Column {shown(self.name)} has {shown(misfits[0])} in row {row:,}"
+        fault += f", which is not a {nearest.type}"
+        if self.declared:
+            raise InputError("wrong_column_type", f"{fault}. Correct it, or leave out its `type`.")
+        is_code = misfits.str.contains(r"^\d+$").any()
+        typed = (
+            (self._rows if before[0] is not EMPTY else 0)
+            + len(cells.filter(cells != ""))
+            - len(misfits)
+        )
+        # A few strays among many different values; not "1", "2", "3+", nor postcodes.
+        varied = cells.n_unique() > 20 or nearest is not WHOLE or before[0] is not EMPTY
+        if not is_code and varied and len(misfits) <= max(0.1 * typed, typed > 2):
+            option = shown(f"type={self.name}:category")
+            self.doubt = f"{fault} as the others are. Correct it, or upload again with {option}."
+
+    def conventions(self, option: str) -> set[str]:
+        """The values of an option that this column is evidence for."""
+        if self.viable[0].convention is None or self.viable[0].convention[0] != option:
+            return set()
+        return {s.convention[1] for s in self.viable if s.convention}
+
+
+def settle(surveys: Sequence[ColumnSurvey], usual: Mapping[str, str]) -> list[str]:
+    """Leave each column's spelling first among its viable ones, and say what was assumed.
+
+    Where a column is ambiguous, the others decide. Failing that, `usual` does for plain numbers.
+    """
+    assumed = []
+    for option, remedy in _SETTLING.items():
+        evidence = {
+            found for s in surveys if len(values := s.conventions(option)) == 1 for found in values
+        }
+        for survey in surveys:
+            if len(survey.conventions(option)) > 1 and survey.ambiguous:
+                known = evidence or (
+                    {usual[option]} if option in usual and PLAIN in survey.viable else set()
+                )
+                if len(known) != 1:
+                    cell = f"Column {shown(survey.name)} has {shown(survey.ambiguous)}"
+                    detail = f"{cell}, which can be read in two ways. Add {remedy}."
+                    raise InputError("ambiguous_value", detail)
+                survey.obey({option: next(iter(known))})
+            if (
+                (spelling := survey.viable[0]).convention
+                and spelling is not PLAIN
+                and spelling.convention[0] == option
+            ):
+                assumed.append(
+                    f"Column {shown(survey.name)} was read with {option}={spelling.convention[1]}."
+                )
+    return assumed + [survey.doubt for survey in surveys if survey.doubt]

@@ -1,0 +1,257 @@
+import csv
+import gzip
+import io
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import zipfile
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import openpyxl
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.errors import InputError
+from service.datasets.options import ReadingOptions
+from service.datasets.reading import convert
+
+HEADER = ["city", "spend", "visits", "member", "joined"]
+ROWS = [
+    ("Köln", 1234.5, 12000, True, date(2026, 1, 2)),
+    ("a, b; c", -0.25, 3, False, date(2026, 3, 25)),
+    ("NA", None, 7, None, None),
+]
+
+
+def read(content, filename="t.csv", **options):
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "source"), Path(folder, "target")
+        source.write_bytes(content.encode() if isinstance(content, str) else content)
+        summary = convert(source, ReadingOptions(filename=filename, **options), target)
+        return pl.read_parquet(target), summary
+
+
+def written(
+    separator=",", number=str, day=str, truth=str, gap="", above=(), pad="", rows=ROWS, end="\n"
+):
+    def cell(value):
+        by_type = {bool: truth, int: number, float: number, date: day, str: str}
+        return pad + (gap if value is None else by_type[type(value)](value)) + pad
+
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=end).writerows(
+        [*above, *([*map(cell, row)] for row in [HEADER, *rows])]
+    )
+    return text.getvalue()
+
+
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for at, rows in enumerate(sheets):
+        sheet = book.create_sheet(f"data {at}")
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def european(value, group="."):
+    return f"{value:,}".translate({ord(","): group, ord("."): ","})
+
+
+AS_JSON = "\n".join(
+    json.dumps({k: v for k, v in zip(HEADER, row, strict=True) if v is not None}, default=str)
+    for row in ROWS
+)
+FORMS = {
+    "plain.csv": written(),
+    "tabs.tsv": written("\t"),
+    "packed.csv.gz": gzip.compress(written().encode()),
+    "decimal commas.csv": written(";", lambda value: str(value).replace(".", ",")),
+    "german.csv": written(";", european, lambda day: f"{day:%d.%m.%Y}").encode("cp1252"),
+    "french.csv": written(
+        ";", lambda value: european(value, "\u202f") + " €", lambda day: f"{day:%d/%m/%y}"
+    ),
+    "american.csv": written(
+        number=lambda value: f"{value:,}",
+        day=lambda d: f"{d.month}/{d.day}/{d.year}",
+        truth=lambda t: str(t).upper(),
+    ),
+    "named months.csv": written(
+        day=lambda day: f"{day:%b %d, %Y}", truth=lambda t: "Yes" if t else "no"
+    ),
+    "short months.csv": written(day=lambda day: f"{day:%d-%b-%y}", gap="#N/A"),
+    "japanese dates.csv": written(day=lambda d: f"{d.year}年{d.month}月{d.day}日", gap="NULL"),
+    "marked.csv": written(end="\r\n").encode("utf-8-sig"),
+    "old mac.csv": written(end="\r"),
+    "unicode text.txt": written("\t", end="\r\n").encode("utf-16"),
+    "titled.csv": written(above=[["Spring campaign, 2026"], []]),
+    "padded title.csv": written(
+        above=[["Spring campaign", "", "", "", ""], ["Exported", "today", "", "", ""]]
+    ),
+    "excel.csv": "sep=;\n" + written(";"),
+    "blank rows.csv": written().replace("\nNA", "\n\n,,,,\n  \nNA") + ",,,,\n\n",
+    "spaces.csv": written(pad=" "),
+    "lines.jsonl": AS_JSON,
+    "lines.jsonl.gz": gzip.compress(AS_JSON.encode("utf-8-sig")),
+    "book.xlsx": workbook([["Spring campaign"], [], HEADER, *ROWS]),
+}
+
+
+@pytest.mark.parametrize("filename", FORMS)
+def test_the_same_table_is_read_however_it_was_saved(filename):
+    table, _ = read(FORMS[filename], filename)
+    assert (table.columns, table.rows()) == (HEADER, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [("cp932", ["東京", "大阪"]), ("gb18030", ["北京", "广州"]), ("cp1252", ["Köln", "Orléans"])],
+)
+def test_an_encoding_is_found_even_if_it_first_shows_late(encoding, cities):
+    text = "n,city\n" + "1,x\n" * 100_000 + "".join(f"2,{city}\n" for city in cities * 3)
+    assert read(text.encode(encoding))[0]["city"][-2:].to_list() == cities
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "readings"),
+    [
+        ('a,b\n"1,234",1\n', "decimal", {"point": 1234, "comma": 1.234}),
+        ("a;b\n1.234;1\n", "decimal", {"point": 1.234, "comma": 1234}),
+        ("a,b\n01/02/2026,1\n", "date_order", {"dmy": date(2026, 2, 1), "mdy": date(2026, 1, 2)}),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(text, option, readings):
+    with pytest.raises(InputError, match=f"Column 'a'.*`{option}="):
+        read(text)
+    assert {value: read(text, **{option: value})[0]["a"][0] for value in readings} == readings
+
+
+def test_other_columns_settle_an_ambiguous_one_and_the_answer_says_so():
+    table, summary = read("a;b;c;d\n1.234;0,5;01/02/2026;13/02/2026\n")
+    assert table.row(0)[::2] == (1234, date(2026, 2, 1))
+    assert {
+        "Column 'a' was read with decimal=comma.",
+        "Column 'c' was read with date_order=dmy.",
+    } < set(summary.assumed)
+    assert read("a,b\n1.234,1\n")[0]["a"][0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("12.5%", 0.125),
+        ("($1,200.50)", -1200.5),
+        ("−3", -3),
+        ("17.25-", -17.25),
+        ("１２３４．５", 1234.5),
+        ("1,23,456.5", 123456.5),
+        ("1/13/2026 12:05 AM", datetime(2026, 1, 13, 0, 5, tzinfo=UTC)),
+        ("2026-01-13T01:00:00.25-05:30", datetime(2026, 1, 13, 6, 30, 0, 250_000, tzinfo=UTC)),
+        ("2026-02-30", "2026-02-30"),
+        ("1.2.3", "1.2.3"),
+        ("12345678901234567890123", "12345678901234567890123"),
+        ("00", "00"),
+    ],
+)
+def test_single_cells(cell, value):
+    assert read(f'a,b\n"{cell}",x\n')[0]["a"][0] == value
+
+
+def test_a_stray_word_among_numbers_is_doubted_and_a_type_settles_it():
+    text = (
+        "a,kids,zip\n"
+        + "".join(f"{n}.5,{n % 3},{n + 1:05}\n" for n in range(50))
+        + "unknown,3+,99999\n"
+    )
+    doubts = [column["doubt"] for column in read(text)[1].columns]
+    assert ("'unknown' in row 51" in doubts[0], doubts[1:]) == (True, [None, None])
+    table, summary = read(text, type=["a:category", "zip:number"])
+    assert (summary.columns[0]["doubt"], table["zip"][0]) == (None, 1)
+    with pytest.raises(InputError, match="'unknown' in row 51"):
+        read(text, type=["a:number"])
+
+
+@pytest.mark.parametrize(
+    ("content", "filename", "mention"),
+    [
+        ("Title\n\na,b,c\n1,2,3\n\n4,5,6\nTotal,7\n", "t.csv", "Line 7 has 2 fields"),
+        ("a,b\n" + "1,2\n" * 30 + "1,2,3\n", "t.csv", "Line 32 has 3 fields"),
+        ('{"a": 1}\n[2]\n', "t.jsonl", "Line 2"),
+        (workbook([HEADER, *ROWS], [HEADER, *ROWS]), "t.xlsx", "`sheet`"),
+        (b"PK\x03\x04", "t.xlsx", "cannot be read"),
+    ],
+    ids=range(5),
+)
+def test_refusals_name_the_place(content, filename, mention):
+    with pytest.raises(InputError, match=mention):
+        read(content, filename)
+
+
+def bombs():
+    zipped, parquet = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/workbook.xml", b" " * 300 * 2**20)
+    pl.select(a=pl.repeat(None, 20_000_000, dtype=pl.Boolean)).select(
+        pl.col("a").alias(str(n)) for n in range(120)
+    ).write_parquet(parquet, row_group_size=20_000_000)
+    return {
+        "zeros.csv.gz": gzip.compress(b"a\n") + gzip.compress(b"0\n" * 2**23) * 640,
+        "book.xlsx": zipped.getvalue(),
+        "nulls.parquet": parquet.getvalue(),
+        "wide.csv": b"a," * 100_000 + b"\n" + b"1," * 100_000,
+    }
+
+
+def test_files_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    for name, content in bombs().items():
+        (tmp_path / name).write_bytes(content)
+    code = (
+        "from pathlib import Path; from service.datasets.reading import *\n"
+        "for path in sorted(Path().iterdir()):\n"
+        "    try: convert(path, ReadingOptions(filename=path.name), Path('out'))\n"
+        "    except InputError as error: print(error.code)"
+    )
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, preexec_fn=cap, text=True
+    )
+    assert output.split() == ["unpacked_too_large"] * 2 + ["too_many_columns", "unpacked_too_large"]
+
+
+words = st.text(st.sampled_from("xyz,;\"'\t\n é東=|"), max_size=6).map(lambda text: f"w{text}w")
+rows = st.tuples(
+    words,
+    st.floats(allow_nan=False, allow_infinity=False),
+    st.integers(-(2**62), 2**62),
+    st.booleans(),
+    st.dates(date(1000, 1, 1)),
+)
+
+
+@given(st.lists(rows, min_size=3, max_size=8), st.sampled_from([",", "\t", "|"]))
+def test_any_clean_table_comes_back_exactly(rows, separator):
+    assert read(written(separator, rows=rows))[0].rows() == rows
+
+
+@given(
+    st.binary(max_size=60) | st.text('a1,;"\n\r.-/ {}:', max_size=40),
+    st.sampled_from(["t.csv", "t.jsonl", "t.xlsx", "t.parquet", "t.csv.gz"]),
+)
+def test_any_bytes_are_read_or_refused_and_never_crash(content, filename):
+    try:
+        table, summary = read(content, filename)
+    except InputError as refusal:
+        detail = refusal.detail
+    else:
+        detail = table.height == summary.rows > 0
+    assert detail
