@@ -4,7 +4,12 @@ A row's statistics are its count (1), its weight, whether it was treated, and th
 targets. Trees differ only in those targets and in how a node's sums are valued.
 """
 
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from models.arrays import Array, Floats, Ints, Mask, inlined, kernel
 from models.scorers.nodes import MISSING_CODE, SET_WORDS
@@ -20,18 +25,41 @@ MAX_DEPTH, MIN_ROWS, MIN_PER_SIDE, MIN_SHARE, FEATURES_TRIED, MIN_GAIN = range(6
 index = np.uint64
 
 
-@kernel
-def accumulate(codes: Array, rows: Ints, stats: Floats, histogram: Floats) -> None:
-    """Add the statistics of `rows` to their bins, four columns at a time."""
-    for c in range(0, stats.shape[1], 4):
-        a, b, d, e = index(c), index(c + 1), index(c + 2), index(c + 3)
+def _four_at_once(*, add: bool) -> Any:
+    """Adds or copies source.flat[source_at:][:4] to target.flat[target_at:][:4], as one vector.
+
+    Numba would move the four one by one, and that is most of the time that a tree takes.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4)
+
+        def address(n: int) -> Any:
+            array = context.make_array(signature.args[n])(context, builder, arguments[n])
+            return builder.bitcast(builder.gep(array.data, [arguments[n + 1]]), four.as_pointer())
+
+        old, new = (builder.load(address(n), align=8, typ=four) for n in (0, 2))
+        builder.store(builder.fadd(old, new) if add else new, address(0), align=8)
+
+    def typed(typing: Any, target: Any, target_at: Any, source: Any, source_at: Any) -> Any:
+        if target.layout == source.layout == "C" and target.dtype == source.dtype == numba.float64:
+            return numba.void(target, numba.int64, source, numba.int64), generate
+        return None
+
+    return intrinsic(typed)
+
+
+_add_four, _copy_four = _four_at_once(add=True), _four_at_once(add=False)
+
+
+@inlined
+def _accumulate(codes: Array, feature: int, rows: Ints, stats: Floats, histogram: Floats) -> None:
+    """Add the statistics of `rows` to their bins. Statistics come in whole groups of four."""
+    width = stats.shape[1]
+    for first in range(0, width, 4):
         for i in range(len(rows)):
-            code = codes[index(rows[i])]
-            first, second, third, fourth = stats[i, a], stats[i, b], stats[i, d], stats[i, e]
-            histogram[code, a] += first
-            histogram[code, b] += second
-            histogram[code, d] += third
-            histogram[code, e] += fourth
+            code = codes[index(feature), index(rows[i])]
+            _add_four(histogram, width * code + first, stats, width * i + first)
 
 
 @kernel
@@ -39,7 +67,7 @@ def histograms(codes: Array, rows: Ints, stats: Floats) -> Floats:
     """Features × bins × statistics."""
     sums = np.zeros((len(codes), MISSING_CODE + 1, stats.shape[1]))
     for feature in range(len(codes)):
-        accumulate(codes[feature], rows, stats, sums[feature])
+        _accumulate(codes, feature, rows, stats, sums[feature])
     return sums
 
 
@@ -53,7 +81,7 @@ def _value(sums: Floats, targets: int, criterion: int) -> float:
     return total
 
 
-@kernel
+@inlined
 def _scan(
     histogram: Floats,
     order: Ints,
@@ -70,31 +98,36 @@ def _scan(
     count, weight, treated = 0.0, 0.0, 0.0
     all_count, all_weight, all_treated = sums[0, COUNT], sums[0, WEIGHT], sums[0, TREATED]
     min_rows, per_side = max(limits[MIN_ROWS], limits[MIN_SHARE] * all_count), limits[MIN_PER_SIDE]
-    for j in range(TARGETS, TARGETS + targets):
-        sums[1, j] = 0.0
     best, best_bins = -np.inf, 0
+    # The first target stays out of memory, and a forest has no other.
+    first, all_first = 0.0, sums[0, TARGETS]
+    for j in range(TARGETS + 1, TARGETS + targets):
+        sums[1, j] = 0.0
     for at in range(bins - 1):
         code = index(order[at])
         count += histogram[code, COUNT]
         weight += histogram[code, WEIGHT]
         treated += histogram[code, TREATED]
-        on_left = on_right = -np.inf if criterion == BEST else 0.0
-        for j in range(TARGETS, TARGETS + targets):
+        first += histogram[code, TARGETS]
+        on_left, on_right = first, all_first - first
+        if criterion != BEST:
+            on_left, on_right = on_left * on_left, on_right * on_right
+        for j in range(TARGETS + 1, TARGETS + targets):
             left = sums[1, index(j)] + histogram[code, index(j)]
             sums[1, index(j)], right = left, sums[0, index(j)] - left
             if criterion == BEST:
                 on_left, on_right = max(on_left, left), max(on_right, right)
             else:
                 on_left, on_right = on_left + left * left, on_right + right * right
-        others, others_treated = all_count - count, all_treated - treated
-        if min(count, others) < min_rows:
-            continue
-        if min(treated, count - treated, others_treated, others - others_treated) < per_side:
-            continue
+        value = on_left + on_right
         if criterion != BEST:
-            on_left, on_right = on_left / weight, on_right / (all_weight - weight)
-        if on_left + on_right > best:
-            best, best_bins = on_left + on_right, at + 1
+            rest = all_weight - weight
+            value = (on_left * rest + on_right * weight) / (weight * rest)
+        others, others_treated = all_count - count, all_treated - treated
+        fewest = min(min(treated, count - treated), min(others_treated, others - others_treated))
+        # No branches: whether a cut is the best so far cannot be predicted.
+        better = (value > best) & (min(count, others) >= min_rows) & (fewest >= per_side)
+        best, best_bins = (value if better else best), (at + 1 if better else best_bins)
     return best, best_bins
 
 
@@ -215,20 +248,25 @@ def _send_left(sets: Array, node: int, code: int) -> None:
 @kernel
 def _partition(codes: Array, sets: Array, node: int, rows: Ints, stats: Floats) -> int:
     """Move the rows that go left to the front, each side in its old order, and count them."""
-    left_rows, right_rows = 0, 0
-    spare_rows, spare = np.empty_like(rows), np.empty_like(stats)
+    width = stats.shape[1]
+    places, old_rows, old = np.empty_like(rows), np.empty_like(rows), np.empty_like(stats)
+    left_rows = 0
     for i in range(len(rows)):
-        row = rows[i]
-        left = _goes_left(sets, node, codes[row])
-        # Writing to both sides spares a branch that cannot be predicted.
-        rows[left_rows], spare_rows[right_rows] = row, row
-        for j in range(stats.shape[1]):
-            stats[left_rows, j] = spare[right_rows, j] = stats[i, j]
-        left_rows, right_rows = left_rows + left, right_rows + 1 - left
-    for i in range(right_rows):
-        rows[left_rows + i] = spare_rows[i]
-        for j in range(stats.shape[1]):
-            stats[left_rows + i, j] = spare[i, j]
+        places[i] = _goes_left(sets, node, codes[index(rows[i])])
+        left_rows += places[i]
+        old_rows[i] = rows[i]
+    for at in range(0, stats.size, 4):
+        _copy_four(old, at, stats, at)
+    on_left, on_right = 0, left_rows
+    for i in range(len(rows)):
+        # Arithmetic, in place of a branch that cannot be predicted.
+        left = places[i]
+        places[i] = left * on_left + (1 - left) * on_right
+        rows[index(places[i])] = old_rows[i]
+        on_left, on_right = on_left + left, on_right + 1 - left
+    for first in range(0, width, 4):
+        for i in range(len(rows)):
+            _copy_four(stats, width * places[i] + first, old, width * i + first)
     return left_rows
 
 
@@ -253,7 +291,7 @@ def grow(
     histogram, sums = np.zeros((MISSING_CODE + 1, stats.shape[1])), np.zeros((2, stats.shape[1]))
     orders = np.empty((3, MISSING_CODE + 1), np.int64)
     order, kept, best_order = orders[0], orders[1], orders[2]
-    features = np.arange(len(sizes))
+    width, zeros, features = stats.shape[1], np.zeros(4), np.arange(len(sizes))
     tried = min(int(limits[FEATURES_TRIED]), len(features))
     state = index(seed)
     node, nodes = -1, 1
@@ -265,11 +303,10 @@ def grow(
         my_rows, my_stats = rows[start:end], stats[start:end]
         if criterion == CAUSAL:
             _relabel(residuals, my_rows, my_stats)
-        for j in range(stats.shape[1]):
-            sums[0, j] = 0.0
-        for i in range(end - start):
-            for j in range(stats.shape[1]):
-                sums[0, j] += my_stats[i, j]
+        for first in range(0, width, 4):
+            _copy_four(sums, first, zeros, 0)
+            for i in range(start, end):
+                _add_four(sums, first, stats, width * i + first)
         best = _value(sums[0], targets, criterion)
         best += 1e-12 * abs(best) + limits[MIN_GAIN]
         best_feature, left_bins, best_bins = -1, 0, 0
@@ -279,7 +316,7 @@ def grow(
                 swap = pick + np.int64(state >> index(33)) % (len(features) - pick)
                 features[pick], features[swap] = features[swap], features[pick]
             feature = features[pick]
-            accumulate(codes[feature], my_rows, my_stats, histogram)
+            _accumulate(codes, feature, my_rows, my_stats, histogram)
             bins = _occupied(histogram, sizes[feature], order)
             value, cut = _best_cut(
                 histogram, order, bins, categorical[feature], sums, targets, criterion, limits, kept
@@ -287,9 +324,9 @@ def grow(
             if value > best:
                 best, best_feature, left_bins, best_bins = value, feature, cut, bins
                 kept, best_order = best_order, kept
-            for at in range(bins):
-                for j in range(stats.shape[1]):
-                    histogram[index(order[at]), j] = 0.0
+            for first in range(0, width, 4):
+                for at in range(bins):
+                    _copy_four(histogram, width * order[at] + first, zeros, 0)
         if best_feature < 0:
             continue
         last = best_order[left_bins - 1]

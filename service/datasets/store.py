@@ -1,6 +1,6 @@
 """Data sets: a row in the database and a Parquet file in storage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,13 @@ def column_names(installation: Installation, dataset_id: str) -> list[str]:
         return [column["name"] for column in get_dataset(connection, dataset_id)["columns"]]
 
 
+def refuse_doubts(installation: Installation, dataset_id: str, used: Collection[str]) -> None:
+    with installation.database.read() as connection:
+        for column in get_dataset(connection, dataset_id)["columns"]:
+            if column.get("doubt") and column["name"] in used:
+                raise InputError("doubtful_column", column["doubt"])
+
+
 def read_batches(
     installation: Installation,
     dataset_id: str,
@@ -76,9 +83,7 @@ def read_table(installation: Installation, dataset_id: str, columns: Sequence[st
         size = f"{dataset['rows']:,} × {len(columns)}"
         detail = f"A job may read {limit:,} cells, and this needs {size}. Use fewer of either."
         raise Problem(413, "too_many_cells", detail)
-    for column in dataset["columns"]:
-        if column.get("doubt") and column["name"] in columns:
-            raise InputError("doubtful_column", column["doubt"])
+    refuse_doubts(installation, dataset_id, columns)
     return pl.concat(read_batches(installation, dataset_id, columns))
 
 

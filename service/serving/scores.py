@@ -43,6 +43,8 @@ def scored_batches(
         outcome = stored.outcome(spec.outcome)
         model = ServedModel(connection, stored, outcome, stored.candidate(outcome, spec.learner))
     names = store.column_names(installation, spec.dataset)
+    typed = [feature.name for feature in stored.card.features if feature.type != "category"]
+    store.refuse_doubts(installation, spec.dataset, typed)
     keep = (
         [name for name in names if name == USER_ID]
         if spec.keep is None

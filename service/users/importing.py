@@ -8,7 +8,7 @@ from models.encoding.columns import column_type
 from models.errors import InputError, listed, shown
 from models.problem.cells import refuse_rows, whole_labels
 from models.problem.roles import Strict
-from service.datasets.store import column_names, read_batches, read_table
+from service.datasets.store import column_names, read_batches, read_table, refuse_doubts
 from service.installation import Installation
 from service.jobs.running import RunningJob
 from service.users.store import MAX_ID_LENGTH, put_users
@@ -30,6 +30,7 @@ def checked_ids(installation: Installation, spec: ImportSpec) -> list[str]:
             "unknown_column",
             f"The data set has no column {shown(spec.id_column)}; it has {listed(names)}.",
         )
+    refuse_doubts(installation, spec.dataset, names)
     if len(names) == 1:
         raise InputError("no_features", "The data set has only ids. Add the users' features to it.")
     for column in (

@@ -1,11 +1,14 @@
 import os
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.server import assert_problem, eventually
+from service.jobs.queue import MAX_QUEUED
+from tests.server import Server, assert_problem, eventually
 from tests.service.conftest import shop_spec, shop_table
 
 # Many minutes of work, in steps short enough for a time limit to cut.
@@ -152,6 +155,44 @@ def test_a_job_is_refused_before_it_is_queued(server, dataset, changes, status, 
             server.post(route, json=shop_spec(dataset, "refused") | changes), status, code, mention
         )
     assert server.ok("GET", "/jobs")["total"] == total
+
+
+def test_the_dry_run_trains_nothing_and_says_that_the_treatment_is_the_assignment(server, dataset):
+    total = server.ok("GET", "/jobs")["total"]
+    found = server.ok("POST", "/jobs/check", json=shop_spec(dataset, "dry"))
+    assert (found["arms"]["ad"]["rows"], found["arms"]["ad"]["events"]) == (
+        3_000,
+        {"purchase": 1_500},
+    )
+    assert max(column["gap"] for column in found["balance"]) < 0.01
+    assert "assigned" in found["note"]
+    assert server.ok("GET", "/jobs")["total"] == total
+
+
+def test_a_column_of_numbers_with_a_stray_word_is_used_by_nothing(server, shop):
+    age = (
+        pl.when(pl.int_range(pl.len()) == 4).then(pl.lit("n.k.")).otherwise(pl.col("age").cast(str))
+    )
+    dataset = server.upload(shop_table(100).with_columns(age=age).with_row_index("id"))
+    for route, fields in (
+        ("/jobs", shop_spec(dataset, "stray")),
+        ("/scores", {"dataset": dataset, "model": shop}),
+        ("/users/import", {"dataset": dataset, "id_column": "id"}),
+    ):
+        assert_problem(server.post(route, json=fields), 422, "doubtful_column", "'n.k.' in row 5")
+
+
+def test_a_full_queue_and_an_oversized_job_are_refused(tmp_path):
+    with Server(tmp_path, "--no-jobs", max_job_cells=3_000) as server:
+        dataset = server.upload(shop_table(100))
+        assert_problem(server.post("/jobs", json=shop_spec(dataset, "m")), 413, "too_many_cells")
+        spec = shop_spec(dataset, "m", features=["age"])
+        server.ok("POST", "/jobs", json=spec)
+        with closing(sqlite3.connect(tmp_path / "data/database/registry.db")) as database, database:
+            (row,) = database.execute("SELECT * FROM jobs")
+            copies = [(str(n), *row[1:]) for n in range(MAX_QUEUED - 1)]
+            database.executemany(f"INSERT INTO jobs VALUES ({','.join('?' * len(row))})", copies)
+        assert_problem(server.post("/jobs", json=spec), 429, "queue_full")
 
 
 def test_an_idempotency_key_makes_one_job(server, dataset):

@@ -93,6 +93,7 @@ def test_segments_name_the_real_groups_with_their_real_effects(server):
     assert (age["above"], age["up_to"], age["missing"]) == (pytest.approx(45, abs=1), None, False)
     assert near(best["effects"]["spend"], 30)
     assert near(best["effects"]["unsubscribe"], 0)
+    assert any("(or is missing)" in leaf["rule"] for leaf in arms["it's mail"])
     assert any(
         "member is true" in leaf["rule"] and near(leaf["effects"]["unsubscribe"], 0.15)
         for leaf in arms["it's mail"]
@@ -148,6 +149,22 @@ def test_a_binding_budget_is_spent_on_fresh_users(server, method, budget):
     spends = [point["spend"] for point in policy["spend_curve"]]
     assert spends == sorted(spends)
     assert near(policy["spend_curve"][-1]["value"], ORACLE)
+
+
+@pytest.mark.parametrize("method", ["threshold", "greedy_tree"])
+def test_sampling_weights_reach_budgets_shares_and_values(server, method):
+    """Those who gain most were kept whole, and the others sampled one in four."""
+    keen = pl.col("visits") > 5
+    table = USERS.with_columns(arm=pl.int_range(pl.len()) % 2, w=pl.when(keen).then(1).otherwise(4))
+    table = table.with_columns(y=pl.col("arm") * (2 + pl.col("visits")) + pl.col("visits") ** 2 % 1)
+    sampled = server.upload(table.filter(keen | (pl.int_range(pl.len()) % 8 < 2)))
+    roles = {"treatment": "arm", "outcomes": ["y"], "features": FEATURES, "weight": "w"}
+    server.run("/jobs", model="sampled", dataset=sampled, learners=["linear_dml"], **roles)
+    terms = {"model": "sampled", "values": {"y": 1}, "cost": 1, "budget": 0.5, "promote": True}
+    policy = server.run("/policies", name="sampled", method=method, **terms)
+    treat = decide(server, policy="sampled")["treat"]
+    assert treat.mean() == pytest.approx(0.5, rel=0.05)
+    assert near(policy["value"], (treat * (1 + USERS["visits"])).mean())
 
 
 def test_a_budget_splits_users_whom_the_model_cannot_tell_apart(server, dataset):

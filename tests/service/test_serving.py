@@ -135,6 +135,14 @@ def test_a_bad_row_fails_alone_and_a_row_may_have_its_own_prices(server, shop):
     assert (answer["treat"][1], answer["error"][1]) == (False, None)
 
 
+def test_a_batch_with_too_many_rows_is_refused(server, shop):
+    rows = {"model": shop, "rows": [{}] * 100_001}
+    assert_problem(server.post("/effect", json=rows), 422, "invalid_request", "100000")
+    table = pl.select(age=pl.repeat(None, 5_000_001)).write_ipc_stream(None).getvalue()
+    response = server.post("/effect?model=shop", content=table, headers={"Content-Type": ARROW})
+    assert_problem(response, 413, "too_many_rows")
+
+
 def test_an_empty_batch_has_an_empty_answer(server, shop):
     assert (
         server.ok("POST", "/decide", json={"model": shop, "price": 1, "cost": 0, "rows": []})[
