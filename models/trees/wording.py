@@ -27,6 +27,7 @@ def conditions_of(box: Box, bins: Bins, features: Sequence[Feature]) -> list[Con
             return None
         if not (present.all() and missing):
             about = {"feature": features[j].name, "type": features[j].type, "missing": missing}
+            about["had_missing"] = features[j].fill is None
             found.append(about | _values(present, j, bins, features[j]))
     return found
 
@@ -66,27 +67,38 @@ def _number(value: object) -> str:
     )
 
 
+def _one_of(name: str, values: Sequence[object], *, negated: bool = False) -> str:
+    if len(values) == 1:
+        return f"{name} is {'not ' * negated}{values[0]}"
+    return f"{name} is {'none' if negated else 'one'} of {{{' | '.join(map(str, values))}}}"
+
+
+def _range(name: str, above: object, up_to: object) -> str:
+    if above is None:
+        return f"{name} is not missing" if up_to is None else f"{name} ≤ {_number(up_to)}"
+    return (
+        f"{name} > {_number(above)}"
+        if up_to is None
+        else f"{_number(above)} < {name} ≤ {_number(up_to)}"
+    )
+
+
 def _phrase(condition: Condition) -> str:
-    name, missing = condition["feature"], condition["missing"]
-    if condition.get("in") == []:
+    """Missing values are mentioned only for a feature that had some in training."""
+    name, inside = condition["feature"], condition.get("in")
+    if inside == []:
         return f"{name} is missing"
-    if condition["type"] == "category":
-        if missing:
-            return f"{name} is not {' or '.join(condition['not_in'])} (or is missing)"
-        text = f"{name} is {' or '.join(condition['in'])}"
+    if inside is None:
+        text = _range(name, condition["above"], condition["up_to"])
     elif condition["type"] == "boolean":
-        text = f"{name} is {' or '.join(str(value).lower() for value in condition['in'])}"
+        text = _one_of(name, [str(value).lower() for value in inside])
+    elif not condition["not_in"]:
+        text = f"{name} is not missing"
+    elif condition["missing"] and len(condition["not_in"]) < len(inside):
+        text = _one_of(name, condition["not_in"], negated=True)
     else:
-        above, up_to = condition["above"], condition["up_to"]
-        if above is None:
-            text = f"{name} is not missing" if up_to is None else f"{name} ≤ {_number(up_to)}"
-        else:
-            text = (
-                f"{name} > {_number(above)}"
-                if up_to is None
-                else f"{_number(above)} < {name} ≤ {_number(up_to)}"
-            )
-    return f"{text} (or is missing)" if missing else text
+        text = _one_of(name, inside)
+    return f"{text} (or is missing)" if condition["missing"] and condition["had_missing"] else text
 
 
 def in_words(conditions: Sequence[Condition]) -> str:
