@@ -137,21 +137,18 @@ def limits(_: Path) -> None:
             ):
                 arms = served_arms(case, method=method, **terms | more)
                 spend = np.array([0, 0.2, 0.5])[arms].mean() / more.get("budget", np.nan)
+                harmed = np.mean(harm[1] * (arms == 1)) / 0.01
                 rows.append(
-                    (
-                        spend,
-                        np.mean(harm[1] * (arms == 1)) / 0.01 if "guardrails" in more else np.nan,
-                    )
+                    (np.nan, harmed, spend) if "guardrails" in more else (spend, np.nan, np.nan)
                 )
     print(
-        "| Method | Spend over budget: least, mean, most | Within 5% | Effect over guardrail: mean, most | Held |"
+        "| Method | Spend ÷ budget | Effect ÷ guardrail: mean, most | Guardrails held | With both limits, most spend ÷ budget |"
     )
     for method, rows in found.items():
-        spend, effect = (column[~np.isnan(column)] for column in np.array(rows).T)
+        spend, effect, both = (column[~np.isnan(column)] for column in np.array(rows).T)
         print(
-            f"| {method} | {spend.min():.3f}, {spend.mean():.3f}, {spend.max():.3f} | "
-            f"{np.sum(np.abs(spend - 1) <= 0.05)} of {len(spend)} | {effect.mean():.2f}, {effect.max():.2f} | "
-            f"{np.sum(effect <= 1)} of {len(effect)} |",
+            f"| {method} | {spend.min():.3f} to {spend.max():.3f} | {effect.mean():.2f}, {effect.max():.2f} | "
+            f"{np.sum(effect <= 1)} of {len(effect)} | {both.max():.3f} |",
             flush=True,
         )
 

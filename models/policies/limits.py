@@ -45,13 +45,21 @@ class Limit:
         return np.asarray(self.sign * ledger.account(self.account) + margin * treated)
 
 
-def reach_on(books: Books, limits: Sequence[Limit], part: Part) -> Callable[[Rule], list[float]]:
-    """Guardrails are measured on `part`. Spend uses all but the report rows."""
-    parts: list[Part] = ["development" if limit.account is SPEND else part for limit in limits]
+def reach_on(books: Books, limits: Sequence[Limit], *parts: Part) -> Callable[[Rule], list[float]]:
+    """A guardrail's worst bound over `parts`. The spend is measured on the first alone."""
 
     def reach(rule: Rule) -> list[float]:
-        arms = {part: rule.arms(part) for part in set(parts)}
-        return [limit.reach(books, p, arms[p]) for limit, p in zip(limits, parts, strict=True)]
+        arms = [(part, rule.arms(part)) for part in parts]
+        return [
+            max(
+                (
+                    limit.reach(books, *one)
+                    for one in (arms[:1] if limit.account is SPEND else arms)
+                ),
+                key=limit.excess,
+            )
+            for limit in limits
+        ]
 
     return reach
 

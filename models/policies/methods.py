@@ -97,7 +97,8 @@ class TreeFinder:
         if not self.limits:
             return fit(Tilt())
         margins = [limit.margin(self.books, "select") for limit in self.limits]
-        reach = reach_on(self.books, self.limits, "select")
+        # Select rows are honest, but of so many trees one would pass on them by luck.
+        reach = reach_on(self.books, self.limits, "development", "select")
         search = LimitedSearch(self.books, self.limits, margins, reach, "fit", method.source)
         search.run(fit, _TREE_BISECTIONS, partial(self._fill, search, method))
         for option in range(self.options.shape[1]):
