@@ -22,7 +22,8 @@ def _refuse_gaps(missing: Mask, column: pl.Series, role: str) -> None:
         missing,
         "missing_values",
         f"The {role} column {shown(column.name)} is empty",
-        "Fill in those rows or remove them.",
+        "Fill in those rows or remove them. If a word such as 'none' among numbers is a label, "
+        "upload the file again with that column's `type` as category.",
     )
 
 

@@ -17,7 +17,7 @@ _MONTH_NUMBERS = {
     for name in (month, month[:3], month[:4], str(number), f"{number:02}")
 }
 _SPACES = " '’"
-_CURRENCY = r"[$€£¥円元]"
+CURRENCY = r"[$€£¥円元]"
 _YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)", r"(?P<month>\d\d?|[a-z]{3,9})"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
@@ -67,9 +67,7 @@ def _formatted(cells: pl.Series, *, point: str, group: str) -> pl.Series:
     digits = rf"(?:{grouped}|\d*)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?"
     cells = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
     bare = cells.str.replace(r"^\((.*)\)$|^(.+)-$", "-${1}${2}")
-    bare = bare.str.replace(rf"^([+-]?){_CURRENCY}\s?", "$1").str.replace(
-        rf"\s?({_CURRENCY}|%)$", ""
-    )
+    bare = bare.str.replace(rf"^([+-]?){CURRENCY}\s?", "$1").str.replace(rf"\s?({CURRENCY}|%)$", "")
     plain = bare.str.replace_all(marks, "").str.replace(point, ".", literal=True)
     plain = plain.zip_with(~cells.str.ends_with("%"), plain + "e-2")
     return _plain(plain).set(~bare.str.contains(f"^[+-]?{digits}$"), None)
@@ -124,6 +122,18 @@ PLAIN = Spelling("plain", "number", _plain, ("decimal", "point"))
 POINT = Spelling("point", "number", partial(_formatted, point=".", group=","), ("decimal", "point"))
 COMMA = Spelling("comma", "number", partial(_formatted, point=",", group="."), ("decimal", "comma"))
 TEXT = Spelling("text", "category", lambda cells: cells.replace("", None))
+DAYS, TIMES = (
+    [
+        Spelling(
+            order,
+            "date",
+            partial(_moments, order=order, timed=timed),
+            None if order == "ymd" else ("date_order", order),
+        )
+        for order in _DATES
+    ]
+    for timed in (False, True)
+)
 # Each is taken only where those before it do not fit.
 SPELLINGS = (
     EMPTY,
@@ -132,16 +142,8 @@ SPELLINGS = (
     POINT,
     COMMA,
     Spelling("boolean", "boolean", _truth),
-    *(
-        Spelling(
-            order,
-            "date",
-            partial(_moments, order=order, timed=timed),
-            None if order == "ymd" else ("date_order", order),
-        )
-        for timed in (False, True)
-        for order in _DATES
-    ),
+    *DAYS,
+    *TIMES,
     TEXT,
 )
 # For a column whose type is declared, so that nothing is left to guess.

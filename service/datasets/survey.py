@@ -10,14 +10,18 @@ import polars as pl
 
 from models.encoding.columns import unnamed
 from models.errors import InputError, shown
+from models.problem.arms import MAX_ARMS
 from service.datasets.spellings import (
     COMMA,
+    CURRENCY,
+    DAYS,
     DECLARED,
     EMPTY,
     PLAIN,
     POINT,
     SPELLINGS,
     TEXT,
+    TIMES,
     WHOLE,
     Spelling,
 )
@@ -42,7 +46,9 @@ _MISSING = [
     "\\n",
 ]
 # A cell that fits one of these fits those after it too, with the same value.
-_IMPLIES = {EMPTY: SPELLINGS, WHOLE: (PLAIN, POINT, COMMA), PLAIN: (POINT,)}
+_IMPLIES = {EMPTY: SPELLINGS, WHOLE: (PLAIN, POINT, COMMA), PLAIN: (POINT,)} | {
+    day: (time,) for day, time in zip(DAYS, TIMES, strict=True)
+}
 _SETTLING = {
     "decimal": "`decimal=point` or `decimal=comma`",
     "date_order": "`date_order=dmy` or `date_order=mdy`",
@@ -55,6 +61,14 @@ def _misfits(cells: pl.Series, values: pl.Series) -> pl.Series:
         return cells.clear()
     failed = cells.filter(values.is_null()).drop_nulls()
     return failed.filter(~failed.str.to_lowercase().is_in(_MISSING))
+
+
+def _are_offers(cells: pl.Series) -> bool:
+    """A few much-repeated values such as 10% or $5 are names, most likely of arms."""
+    glance = cells[:_GLANCE].drop_nulls()
+    if not glance.str.contains(f"%|{CURRENCY}").any() or cells.str.contains(r"[.,]\d\d\b").any():
+        return False
+    return cells.n_unique() <= min(MAX_ARMS, len(cells) / 10)
 
 
 @dataclass
@@ -94,6 +108,8 @@ class ColumnSurvey:
                 self._rows += len(cells)
                 return values.alias(self.name)
         cells = cells.str.strip_chars()
+        if not self.declared and before[0] is EMPTY and _are_offers(cells):
+            before = [TEXT]
         self.viable, readings = [], dict[Spelling, pl.Series]()
         for spelling in before:
             if any(spelling in _IMPLIES.get(fit, ()) for fit in readings) or (
@@ -131,9 +147,14 @@ class ColumnSurvey:
             + len(cells.filter(cells != ""))
             - len(misfits)
         )
-        # A few strays among many different values; not "1", "2", "3+", nor postcodes.
+        # A few strays among many different values; not "1", "2", "3+", postcodes or "maybe".
         varied = cells.n_unique() > 20 or nearest is not WHOLE or before[0] is not EMPTY
-        if not is_code and varied and len(misfits) <= max(0.1 * typed, typed > 2):
+        if (
+            nearest.type != "boolean"
+            and not is_code
+            and varied
+            and len(misfits) <= max(0.1 * typed, typed > 2)
+        ):
             option = shown(f"type={self.name}:category")
             self.doubt = f"{fault} as the others are. Correct it, or upload again with {option}."
 

@@ -163,6 +163,13 @@ def test_single_cells(cell, value):
     assert read(f'a,b\n"{cell}",x\n')[0]["a"][0] == value
 
 
+def test_offers_and_answers_stay_labels_while_amounts_become_numbers():
+    rows = (f"{n % 3 * 5}%,${n % 2 * 5}.00,{'maybe' if n == 7 else 'yes'}\n" for n in range(60))
+    table, summary = read("arm,spend,answer\n" + "".join(rows))
+    assert table.row(1) == ("5%", 5, "yes")
+    assert not any(column["doubt"] for column in summary.columns)
+
+
 def test_a_stray_word_among_numbers_is_doubted_and_a_type_settles_it():
     text = (
         "a,kids,zip\n"
