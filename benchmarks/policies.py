@@ -48,9 +48,9 @@ def campaign(
     """`lean` confounds the assignment, and `tilt` makes the split unequal."""
     rng = np.random.default_rng([seed, *family.encode()])
     x = customers(rng, rows + TEST_ROWS, 12)
-    z = drivers(rng, x)
     # Bell-shaped features, so that the traits are even and independent.
     x[:, [0, 4, 8]] = rng.normal(size=(len(x), 3))
+    z = drivers(rng, x)
     tau = np.column_stack(effects(x[:, 0] > 0, x[:, 4] > 0, x[:, 8] > 0, x[:, 3] > 0, z[0], z[1]))
     loyalty, arms = index(rng, z[:4]), tau.shape[1] + 1
     shares = softmax(np.outer(lean * loyalty + tilt, np.arange(arms) > 0), axis=1)
