@@ -11,7 +11,7 @@ serve: $(VENV)/.product
 	$(BIN)/tauserve serve $(ARGS)
 
 test: $(VENV)/.development
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import threadpool_limits
 
-from models.learners.catalog import outcome_models
+from models.learners.defaults import outcome_models
 from models.networks.network import Architecture, Objective
 from models.networks.trainer import Run, Schedule
 from models.problem.build import build_problem

@@ -1,6 +1,5 @@
 import os
 
-import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -12,8 +11,3 @@ def pytest_configure(config):
     # Every server that the tests start shares one cache of compiled networks.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(config.cache.mkdir("jax"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
-
-
-def pytest_itemcollected(item):
-    """The tests of one folder share fixtures that are slow to make, so one worker runs them."""
-    item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

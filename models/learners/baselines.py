@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.learners.catalog import NoParams
+from models.learners.params import NoParams
 from models.learners.study import Learnt, Nuisances, Study
 from models.scorers.algebra import constant
 

@@ -1,71 +1,26 @@
-"""The learners, their parameters and the default line-up. Importing this loads no learner."""
+"""The learners by name, and a job's choice among them. Importing this loads no learner."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import numpy as np
 from pydantic import Field, ValidationError
 
 from models.errors import InputError, listed, shown
-from models.problem.problem import Outcome, Problem
+from models.learners.params import (
+    CfrParams,
+    DragonParams,
+    ForestParams,
+    MetaParams,
+    NetworkParams,
+    NoParams,
+    TParams,
+)
+from models.problem.problem import Problem
 from models.problem.roles import Strict
-from models.regression.names import BaseName
 
 GAUSSIAN_PROCESS_ROWS = 20_000
-# Past this, the candidates that cost the most and win the least are left out of the default.
-_AMPLE_ROWS = 20_000
-_TUNED = "Default: tuned."
-
-
-class NoParams(Strict):
-    pass
-
-
-class MetaParams(Strict):
-    base: BaseName | None = Field(None, description="Default: a candidate for each of several.")
-    leaves: int | None = Field(None, ge=2, le=256, description=f"Per boosted tree. {_TUNED}")
-    learning_rate: float = Field(0.1, gt=0, le=1, description="Of boosting.")
-    max_trees: int = Field(600, ge=1, le=5_000, description="Boosting stops earlier if it can.")
-    min_leaf: int | None = Field(None, ge=1, le=1_000_000, description="Rows in a boosted leaf.")
-
-
-class TParams(MetaParams):
-    base: BaseName | Literal["stacked"] | None = Field(  # type: ignore[assignment]
-        None, description="`stacked` is each arm's best blend of all the outcome models."
-    )
-
-
-class ForestParams(Strict):
-    trees: int = Field(400, ge=1, le=4_000, description="Rounded up to whole bags of 4.")
-    min_leaf: int | None = Field(None, ge=1, le=1_000_000, description=f"Rows in a leaf. {_TUNED}")
-    max_depth: int = Field(40, ge=1, le=40)
-    rows_per_tree: int | None = Field(None, ge=20, description="Default: half of the rows.")
-
-
-Layers = Annotated[list[Annotated[int, Field(ge=1, le=512)]], Field(min_length=1, max_length=6)]
-
-
-class NetworkParams(Strict):
-    trunk: Layers = Field([64, 64], description="The widths of the shared layers.")
-    head: Layers = Field([32, 32], description="The widths of each arm's own layers.")
-    learning_rate: float = Field(0.005, gt=0, le=1)
-    batch: int = Field(128, ge=8, le=2_048)
-    max_steps: int = Field(3_000, ge=1, le=200_000, description="It stops earlier if it can.")
-    weight_decay: float | None = Field(None, ge=0, le=10, description=_TUNED)
-
-
-class CfrParams(NetworkParams):
-    distance: Literal["wasserstein", "mmd"] = "wasserstein"
-    alpha: float = Field(0.05, ge=0, le=1_000, description="The weight of the distance.")
-    weighting: Literal["arms", "variance"] = Field(
-        "arms", description="Balance the arms, or lessen the variance of the CF-CV labels."
-    )
-
-
-class DragonParams(NetworkParams):
-    beta: float = Field(1.0, ge=0, le=1_000, description="The weight of targeted regularisation.")
 
 
 @dataclass(frozen=True)
@@ -181,13 +136,6 @@ class Candidate:
         )
 
 
-def _candidate(identifier: str, **params: Any) -> Candidate:
-    name, _, variant = identifier.partition(".")
-    if LEARNERS[name].bases:
-        params["base"] = variant
-    return Candidate(identifier, name, LEARNERS[name].params(**params))
-
-
 def named_candidates(choices: Sequence[str | LearnerChoice], problem: Problem) -> list[Candidate]:
     candidates: list[Candidate] = []
     uses: Counter[str] = Counter()
@@ -249,42 +197,3 @@ def require_every_share(problem: Problem, what: str) -> None:
             f"{what} needs the probability of every arm, and with three or more arms `p_received` "
             "gives just one. Give `p_treated` with a column for each arm.",
         )
-
-
-def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> list[Candidate]:
-    """What competes to make the doubly robust scores, the slowest first."""
-    small = problem.rows <= 2_000
-    paper_network = _candidate(
-        "cfrnet.variance",
-        weighting="variance",
-        trunk=[64],
-        head=[32],
-        max_steps=400,
-        weight_decay=0.003,
-    )
-    names = ["s_learner.hybrid"]
-    if thorough:
-        names += ["s_learner.boosted", "gaussian_process"] if small else ["s_learner.boosted"]
-        names += ["t_learner.boosted"] if problem.rows <= _AMPLE_ROWS else []
-        names += ["t_learner.spline"] + ["s_learner.glm", "t_learner.glm"] * _has_link(outcome)
-        names += ["t_learner.linear"]
-    return [paper_network, *map(_candidate, [*names, "s_learner.linear"])]
-
-
-def _has_link(outcome: Outcome) -> bool:
-    """Whether a generalised linear model could differ from a linear one."""
-    return outcome.kind != "real" or bool(np.mean(outcome.values > 0) > 0.5)
-
-
-def default_candidates(problem: Problem, outcome: Outcome) -> list[Candidate]:
-    # With confounders each outcome model would have to be projected; their stack stands for them.
-    candidates = [] if problem.confounders else outcome_models(problem, outcome, thorough=True)
-    names = ["x_learner.boosted", "x_learner.hybrid", "dr_learner.spline"]
-    if problem.knows_every_share:
-        leaf = max(5, min(problem.rows, 20_000) // 400)
-        candidates.append(
-            _candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000)
-        )
-        names += ["r_learner.boosted"] if problem.rows <= _AMPLE_ROWS else []
-        names += ["r_learner.spline", "linear_dml"]
-    return [*candidates, *map(_candidate, [*names, "t_learner.stacked", "constant", "zero"])]

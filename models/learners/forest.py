@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from models.arrays import Floats, Ints
-from models.learners.catalog import ForestParams
+from models.learners.params import ForestParams
 from models.learners.study import Learnt, Nuisances, Residuals, Study
 from models.scorers.algebra import affine, columns, combine, link, product, ratio, side_by_side
 from models.scorers.nodes import MOMENTS, Curve, LittleBags, Scorer, Trees

@@ -11,7 +11,7 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize
 
 from models.arrays import Floats, Ints
-from models.learners.catalog import NoParams
+from models.learners.params import NoParams
 from models.learners.study import Study
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from models.arrays import Floats
 from models.inference import Estimate
-from models.learners.catalog import NoParams
+from models.learners.params import NoParams
 from models.learners.study import Learnt, Nuisances, Residuals, Study
 from models.regression.design import basis
 from models.scorers.algebra import affine, link, product, side_by_side

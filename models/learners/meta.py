@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from models.arrays import Floats
-from models.learners.catalog import MetaParams
+from models.learners.params import MetaParams
 from models.learners.study import Learnt, Nuisances, Study
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from models.arrays import Floats
-from models.learners.catalog import CfrParams, DragonParams, NetworkParams
+from models.learners.params import CfrParams, DragonParams, NetworkParams
 from models.learners.study import Study
 from models.networks.network import Architecture, Objective
 from models.networks.trainer import Schedule, fit_network

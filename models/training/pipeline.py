@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from models.arrays import Floats
 from models.errors import Notice
-from models.learners.catalog import LEARNERS, Candidate, outcome_models
+from models.learners.catalog import LEARNERS, Candidate
+from models.learners.defaults import outcome_models
 from models.learners.meta import onto_features
 from models.learners.study import Learnt, Nuisances, Study
 from models.problem.problem import Problem

@@ -4,13 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from models.learners.catalog import (
-    Candidate,
-    LearnerChoice,
-    default_candidates,
-    named_candidates,
-    require_every_share,
-)
+from models.learners.catalog import Candidate, LearnerChoice, named_candidates, require_every_share
+from models.learners.defaults import default_candidates
 from models.problem.problem import Outcome, Problem
 from models.problem.roles import Strict
 

@@ -11,7 +11,7 @@ from models.arrays import Floats
 from models.card import SELECTED, ModelCard
 from models.errors import Notice
 from models.evaluation.report import Entry, Judged, build_report
-from models.learners.catalog import outcome_models
+from models.learners.defaults import outcome_models
 from models.problem.problem import Problem
 from models.regression.task import Deadline
 from models.scorers.nodes import Scorer
