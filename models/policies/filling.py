@@ -29,24 +29,29 @@ class Filling:
         labels = labels_of(node, self.bins, self.rows[at])
         return np.column_stack([self.rewards[at, labels], self.load[at, labels]])
 
-    def improved(self, tree: Node, slack: float) -> Node | None:
-        """The best tree that differs in a single split, and adds at most `slack` to the load."""
-        edits = self._edits(tree, np.arange(len(self.rows)), 0, slack, lambda node: node)
+    def edited(self, tree: Node, least: float, most: float) -> tuple[float, Node]:
+        """The best tree that differs in one split and adds this much load, and what it gains."""
+        edits = self._edits(tree, np.arange(len(self.rows)), 0, (least, most), lambda node: node)
         gain, best = max(edits, key=lambda edit: edit[0], default=(-np.inf, tree))
-        return merged(best) if gain > (0 if slack >= 0 else -np.inf) else None
+        return gain, merged(best)
 
     def _edits(
-        self, node: Node, at: Ints, depth: int, slack: float, put: Callable[[Node], Node]
+        self,
+        node: Node,
+        at: Ints,
+        depth: int,
+        room: tuple[float, float],
+        put: Callable[[Node], Node],
     ) -> Iterator[tuple[float, Node]]:
         now = self._totals(node, at).sum(axis=0)
         if isinstance(node, Branch):
             pairs: list[tuple[Node, Node]] = [(node.left, node.right), (node.right, node.left)]
             left = node.part(self.bins, self.rows[at])
             yield from self._edits(
-                node.left, at[left], depth + 1, slack, lambda n: put(replace(node, left=n))
+                node.left, at[left], depth + 1, room, lambda n: put(replace(node, left=n))
             )
             yield from self._edits(
-                node.right, at[~left], depth + 1, slack, lambda n: put(replace(node, right=n))
+                node.right, at[~left], depth + 1, room, lambda n: put(replace(node, right=n))
             )
         else:
             others = range(self.rewards.shape[1]) if depth < self.max_depth else ()
@@ -56,12 +61,12 @@ class Filling:
         for sides in pairs:
             on_left, on_right = (self._totals(side, at) for side in sides)
             stats = np.column_stack([on_left - on_right, np.ones((len(at), 2))])
-            gain, feature, left_bins = self._best_cut(at, stats, on_right.sum(axis=0) - now, slack)
+            gain, feature, left_bins = self._best_cut(at, stats, on_right.sum(axis=0) - now, room)
             if gain > -np.inf:
                 yield gain, put(Branch(feature, left_bins, *sides))
 
     def _best_cut(
-        self, at: Ints, stats: Floats, change: Floats, slack: float
+        self, at: Ints, stats: Floats, change: Floats, room: tuple[float, float]
     ) -> tuple[float, int, Mask]:
         """`change` is that in reward and load if every row went right."""
         sums = histograms(self.bins.codes, self.rows[at], stats)
@@ -74,9 +79,8 @@ class Filling:
             self.bins.categorical[:, None], np.argsort(-per_row, axis=1, kind="stable"), codes
         )
         left = np.cumsum(np.take_along_axis(sums, order[..., None], axis=1), axis=1)
-        fits = (change[1] + left[..., 1] <= slack) & (
-            np.minimum(left[..., 2], len(at) - left[..., 2]) >= self.min_rows
-        )
+        fits = (room[0] <= change[1] + left[..., 1]) & (change[1] + left[..., 1] <= room[1])
+        fits &= np.minimum(left[..., 2], len(at) - left[..., 2]) >= self.min_rows
         fits &= self.bins.categorical[:, None] | (
             codes < np.minimum(self.bins.sizes, MAX_BINS)[:, None]
         )

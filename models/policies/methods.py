@@ -29,6 +29,7 @@ Method = Literal[
 ]
 GUIDES = ("guide_explore_exploit", "guide_ope")
 _TREE_BISECTIONS = 8
+_NEARLY = 0.03
 _MIN_SHARE = 0.005
 _MIN_ROWS = 10
 
@@ -103,39 +104,66 @@ class TreeFinder:
         search.run(fit, _TREE_BISECTIONS, partial(self._fill, search, method))
         for option in range(self.options.shape[1]):
             search.judge(TreeRule(self.books, option, self.options), Tilt())
-        rule = search.best().rule
-        assert isinstance(rule, TreeRule)
-        return rule
+        best = search.best()
+        if self.limits[0].account is SPEND and search.trials[0].excess[0] > 0:
+            best = self._topped_up(search, method, best)
+        assert isinstance(best.rule, TreeRule)
+        return best.rule
+
+    def _filling(self, search: LimitedSearch, method: TreeMethod, at: int, tilt: Tilt) -> Filling:
+        limit, grown = self.limits[at], self._search(method, tilt)
+        ledger = self.books.ledger(
+            "development", "observed" if limit.account is SPEND else "predicted"
+        )
+        load = self._by_option(limit.load(ledger, search.margins[at]), ledger.rows)
+        followed = (1 - self.books.economics.explore) * ledger.sample.weight / ledger.sample.total
+        rewards = np.zeros(load.shape)
+        rewards[np.searchsorted(ledger.rows, grown.rows)] = (
+            grown.rewards * (grown.weight / grown.weight.sum())[:, None]
+        )
+        return Filling(
+            grown.bins,
+            ledger.rows,
+            rewards,
+            load * followed[:, None],
+            self.max_depth,
+            grown.min_rows,
+        )
+
+    def _edited(
+        self, search: LimitedSearch, filling: Filling, trial: Trial, least: float, most: float
+    ) -> tuple[float, Trial]:
+        assert isinstance(trial.rule, TreeRule)
+        gain, node = filling.edited(trial.rule.node, least, most)
+        return gain, search.judge(TreeRule(self.books, node, self.options), trial.tilt)
 
     def _fill(
         self, search: LimitedSearch, method: TreeMethod, at: int, within: Trial, over: Trial
     ) -> Trial:
         """Edit the trees on either side of a limit so that they just meet it, and take the best."""
-        limit, explore = self.limits[at], self.books.economics.explore
-        if explore == 1:
-            return within
         # The other limits' penalties stay; this one is now kept to directly.
-        others = {name: p for name, p in within.tilt.per_unit.items() if name != limit.account}
-        tilt = Tilt(others, within.tilt.per_head * (limit.account is SPEND))
-        grown = self._search(method, tilt)
-        ledger = self.books.ledger(
-            "development", "observed" if limit.account is SPEND else "predicted"
-        )
-        load = self._by_option(limit.load(ledger, search.margins[at]), ledger.rows)
-        load = load * (1 - explore) * ledger.sample.weight[:, None] / ledger.sample.total
-        rewards = np.zeros(load.shape)
-        rewards[np.searchsorted(ledger.rows, grown.rows)] = grown.rewards * grown.weight[:, None]
-        filling = Filling(grown.bins, ledger.rows, rewards, load, self.max_depth, grown.min_rows)
-        found = [within]
+        account = self.limits[at].account
+        others = {name: p for name, p in within.tilt.per_unit.items() if name != account}
+        tilt = Tilt(others, within.tilt.per_head * (account is SPEND))
+        filling, found = self._filling(search, method, at, tilt), [within]
         for trial in (within, over):
             for _ in range(3):
-                assert isinstance(trial.rule, TreeRule)
-                if (node := filling.improved(trial.rule.node, -trial.excess[at])) is None:
+                was_within = trial.excess[at] <= 0
+                gain, trial = self._edited(search, filling, trial, -np.inf, -trial.excess[at])
+                found.append(trial)
+                if gain == -np.inf or (was_within and gain <= 0):
                     break
-                found.append(
-                    trial := search.judge(TreeRule(self.books, node, self.options), trial.tilt)
-                )
         return max(found, key=lambda trial: (trial.excess[at] <= 0, search.worth(trial.rule, tilt)))
+
+    def _topped_up(self, search: LimitedSearch, method: TreeMethod, best: Trial) -> Trial:
+        """A binding budget is used up if that loses next to nothing: noise can stop a cut short."""
+        unspent, near = -best.excess[0], _NEARLY * self.limits[0].bound
+        if unspent <= near:
+            return best
+        gain, fuller = self._edited(
+            search, self._filling(search, method, 0, Tilt()), best, unspent - near, unspent
+        )
+        return fuller if fuller.allowed and gain > -_NEARLY * abs(search.worth(best.rule)) else best
 
     def auto(self) -> tuple[TreeRule, TreeMethod, list[dict[str, object]]]:
         found, refusals = [], []
