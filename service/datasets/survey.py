@@ -147,14 +147,10 @@ class ColumnSurvey:
             + len(cells.filter(cells != ""))
             - len(misfits)
         )
-        # A few strays among many different values; not "1", "2", "3+", postcodes or "maybe".
+        # A stray among numbers, but not "3+" beside "1" and "2", a postcode, or "maybe".
         varied = cells.n_unique() > 20 or nearest is not WHOLE or before[0] is not EMPTY
-        if (
-            nearest.type != "boolean"
-            and not is_code
-            and varied
-            and len(misfits) <= max(0.1 * typed, typed > 2)
-        ):
+        strays = max(0.1 * typed, typed > 2) if varied else 0.01 * typed
+        if nearest.type != "boolean" and not is_code and len(misfits) <= strays:
             option = shown(f"type={self.name}:category")
             self.doubt = f"{fault} as the others are. Correct it, or upload again with {option}."
 
