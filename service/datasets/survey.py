@@ -134,6 +134,8 @@ class ColumnSurvey:
 
     def _explain(self, cells: pl.Series, before: Sequence[Spelling]) -> None:
         """No spelling but text is left: say which cell broke the one that came nearest."""
+        if not self.declared and before[0] is EMPTY and not cells.str.contains(r"\d").any():
+            return
         tried = ((s, _misfits(cells, s.read(cells))) for s in before if s not in (EMPTY, TEXT))
         nearest, misfits = min(tried, key=lambda pair: len(pair[1]))
         row = self._rows + (cells == misfits[0]).arg_true()[0] + 1
