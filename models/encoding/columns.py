@@ -52,6 +52,7 @@ def distinct(column: pl.Series) -> tuple[list[object], Ints]:
 
 def labels(column: pl.Series) -> tuple[list[str], Ints]:
     """The distinct labels, most frequent first, and each row's position or −1 if it is missing."""
+    column_type(column.name, column.dtype)
     found, positions = distinct(column)
     names = [None if is_blank(value) else label(value) for value in found]
     counts: Counter[str] = Counter()

@@ -12,7 +12,10 @@ MAX_OUTCOMES = 20
 class Strict(BaseModel):
     """Refuses unknown fields, and values that would need converting."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    # Any limit on strings also makes Pydantic refuse a lone surrogate, which no database can hold.
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_max_length=10_000
+    )
 
 
 class Rival(Strict):

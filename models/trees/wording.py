@@ -63,7 +63,7 @@ def _number(value: object) -> str:
     return (
         repr(value).removesuffix(".0")
         if isinstance(value, float)
-        else str(value).removesuffix("+00:00")
+        else str(value).removesuffix("+00:00").removesuffix("T00:00:00")
     )
 
 

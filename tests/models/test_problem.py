@@ -31,6 +31,7 @@ REFUSALS = {
     "tiny arm": ({"arm": at_row_7("mail", "arm")}, {}, "arm_too_small", "minimum is 20"),
     "few units": ({"shop": TREATED * 10 + ROW % 3}, {"unit": "shop"}, "arm_too_small", "3 units"),
     "no arm": ({"arm": at_row_7(" ", "arm")}, {}, "missing_values", r"1 of 1,000 rows.*: 7\)"),
+    "lists as arms": ({"arm": pl.concat_list("arm")}, {}, "unsupported_column", "'arm'"),
     "no outcome": ({"y": at_row_7(None, "y")}, {}, "missing_values", r": 7\)"),
     "text outcome": ({"y": at_row_7("$5", pl.col("y").cast(str))}, {}, "not_numeric", r"\$5"),
     "flat outcome": ({"y": pl.lit(0)}, {}, "constant_outcome", "too little data"),

@@ -76,6 +76,12 @@ def test_the_frameworks_own_errors_are_problem_documents(server):
     assert_problem(
         server.post("/keys", content="[" * 100_000, headers=as_json), 422, "invalid_json"
     )
+    lone_surrogate = '{"dataset": "\\ud800", "id_column": "id"}'
+    assert_problem(
+        server.post("/users/import", content=lone_surrogate, headers=as_json),
+        422,
+        "invalid_request",
+    )
     assert_problem(server.post("/keys", data={"name": "x"}), 415, "not_json")
     assert_problem(
         server.post("/keys", json={"name": "x", "role": "viewer", "a": 1}),
