@@ -14,7 +14,7 @@ class Strict(BaseModel):
 
     # Any limit on strings also makes Pydantic refuse a lone surrogate, which no database can hold.
     model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_max_length=10_000
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_max_length=1_000
     )
 
 

@@ -33,6 +33,10 @@ def describe_api(app: FastAPI) -> None:
             "description": "A fault of the request.",
             "content": problem,
         }
+        operation["responses"]["400"] = {
+            "description": "Broken HTTP. A URL over 64 KiB is refused by the web server, in text.",
+            "content": problem | {"text/plain": {}},
+        }
         operation["responses"]["503"] = {"description": "Try again later.", "content": problem}
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}]
