@@ -31,6 +31,8 @@ def test_schemathesis_finds_nothing(tmp_path):
             examples,
         ]
         command += ["--seed", "0", "--phases", "examples,fuzzing", "--suppress-health-check", "all"]
+        # `wait` may rightly hold a request until a job ends.
+        command += ["--request-timeout", "120"]
         result = subprocess.run(
             command,
             cwd=tmp_path,
