@@ -13,6 +13,11 @@ PREDICTIONS = "predictions"
 STANDARD_ERRORS = "standard_errors"
 
 
+def rival_id(name: str) -> str:
+    """A rival's name on the leaderboard and in the held-out table."""
+    return f"rival.{name}"
+
+
 @dataclass(frozen=True)
 class StoredCandidate:
     id: str

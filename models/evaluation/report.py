@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from models.arrays import Floats, Mask
+from models.card import rival_id
 from models.errors import Notice, shown
 from models.evaluation import diagnostics
 from models.evaluation.balance import balance
@@ -94,7 +95,7 @@ def _imbalance(gaps: list[dict[str, Any]], effective_size: float) -> list[Notice
 def _leaderboard(judged: Judged) -> list[dict[str, Any]]:
     criterion, outcome = judged.criterion, judged.nuisances.outcome.name
     rivals = [
-        Entry(f"rival.{rival.name}", "rival", rival.effects)
+        Entry(rival_id(rival.name), "rival", rival.effects)
         for rival in judged.nuisances.problem.rivals
         if rival.outcome == outcome
     ]

@@ -15,6 +15,7 @@ from models.card import (
     ModelCard,
     OutcomeCard,
     StoredCandidate,
+    rival_id,
 )
 from models.errors import Notice
 from models.evaluation.held_out import HeldOut, HeldOutcome
@@ -134,7 +135,7 @@ def _held_outcome(problem: Problem, result: OutcomeResult) -> HeldOutcome:
     nuisances = result.nuisances
     effects = {contender.candidate.id: contender.held_out for contender in result.contenders}
     effects |= {
-        f"rival.{r.name}": r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name
+        rival_id(r.name): r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name
     }
     narrowed = {name: values.astype(np.float32) for name, values in effects.items()}
     return HeldOutcome(

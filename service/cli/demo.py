@@ -17,6 +17,7 @@ from rich.table import Table
 from models.errors import InputError
 from service.auth.keys import admin_key, admin_key_file
 from service.cli.processes import exit_on_sigterm, listen, prepare, server_config
+from service.jobs.queue import ACTIVE
 from service.jobs.supervisor import supervising
 
 MODEL, PRICE, COST = "demo", 1000, 100
@@ -83,7 +84,7 @@ def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
     }
     job = api.post("/jobs", json=spec).raise_for_status().json()
     with console.status("Training") as status:
-        while job["status"] in ("queued", "running"):
+        while job["status"] in ACTIVE:
             status.update(f"Training: {job['progress']:.0%}, {job['stage'] or 'getting ready'}")
             job = api.get(f"/jobs/{job['id']}", params={"wait": 0.3}).raise_for_status().json()
     if job["status"] != "succeeded":

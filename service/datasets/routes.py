@@ -12,8 +12,8 @@ from service.datasets import store
 from service.datasets.options import ReadingOptions
 from service.datasets.reading import file_format
 from service.http.conventions import Installed, Page, Paging
+from service.serving.tables import PARQUET
 
-PARQUET = "application/vnd.apache.parquet"
 router = APIRouter(tags=["data sets"])
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 

@@ -15,6 +15,7 @@ from service.datasets.options import ReadingOptions
 from service.datasets.reading import Summary, convert
 from service.errors import Problem, not_found
 from service.installation import Installation
+from service.jobs.queue import ACTIVE
 from service.storage import new_id
 
 LISTING = select(datasets).order_by(datasets.c.created_at.desc())
@@ -90,7 +91,7 @@ def read_table(installation: Installation, dataset_id: str, columns: Sequence[st
 def delete_dataset(installation: Installation, dataset_id: str) -> None:
     with installation.database.write() as connection:
         get_dataset(connection, dataset_id)
-        active = (jobs.c.dataset == dataset_id) & jobs.c.status.in_(("queued", "running"))
+        active = (jobs.c.dataset == dataset_id) & jobs.c.status.in_(ACTIVE)
         if job := connection.execute(select(jobs.c.id).where(active)).scalar():
             raise Problem(
                 409, "dataset_in_use", f"Job {job} needs this data set. Wait, or cancel it."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from models.card import BASELINE, PREDICTIONS, SELECTED, TIE_BREAK
+from models.card import BASELINE, PREDICTIONS, SELECTED, TIE_BREAK, rival_id
 from models.errors import InputError, listed, shown
 from models.policies import policy as policies
 from models.policies.accounts import Books
@@ -33,7 +33,7 @@ def explained(installation: Installation, spec: SegmentsSpec) -> tuple[StoredMod
         board = store.find_version(connection, reference, "report")["report"]["leaderboard"]
     if spec.learner is None:
         return model, {outcome.name: SELECTED for outcome in model.card.outcomes}
-    names = spec.learner, f"rival.{spec.learner}"
+    names = spec.learner, rival_id(spec.learner)
     matching = (
         line for line in reversed(board) if line["id"] in names or line["learner"] == spec.learner
     )

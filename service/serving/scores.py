@@ -56,8 +56,9 @@ def scored_batches(
         )
 
     def batches() -> Iterator[pl.DataFrame]:
+        answering, read_users = answerer(model, question), UserCache(installation).read
         for batch in store.read_batches(installation, spec.dataset, rows=rows):
-            answer = answer_table(answerer(model, question), batch, UserCache(installation).read)
+            answer = answer_table(answering, batch, read_users)
             if clashes := [name for name in keep if name in answer.columns]:
                 raise InputError(
                     "duplicate_column",
