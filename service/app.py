@@ -21,6 +21,7 @@ from service.http.problems import answer_with_problems
 from service.installation import open_installation
 from service.jobs import routes as jobs
 from service.logs import configure_logs
+from service.pages.site import add_pages
 from service.policies import routes as policies
 from service.registry import reports
 from service.registry.routes import registry_router
@@ -82,6 +83,7 @@ def create_app() -> ASGIApp:
         app.include_router(router)
     answer_with_problems(app)
     describe_api(app)
+    add_pages(app, keyring)
     body_limits = dict.fromkeys(PATHS, serving.MAX_TABLE_BYTES) | {
         "/datasets": int(settings.max_upload)
     }

@@ -9,7 +9,7 @@ PUBLIC_PATHS = frozenset({"/health/live", "/health/ready", "/openapi.json", "/do
 
 _ASKING = "(GET|POST) /(effect|decide)"
 _ALLOWED = {
-    "serving": re.compile(_ASKING),
+    "serving": re.compile(f"{_ASKING}|POST /outcomes"),
     "viewer": re.compile(
         f"{_ASKING}|GET /(?!keys).*|POST /(jobs/check|policies/preview)", re.DOTALL
     ),

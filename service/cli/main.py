@@ -8,7 +8,7 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from models.errors import InputError
-from service.cli import keys
+from service.cli import backups, keys
 
 app = typer.Typer(
     help="Learn what a treatment does to each user, and serve whom to treat.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(keys.app, name="keys")
+app.add_typer(backups.app)
 Port = Annotated[int, typer.Option(min=0, max=65_535)]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="As for an upload.")]
 Reading = Annotated[list[str] | None, typer.Option(help="An upload's option, as in decimal=comma.")]
