@@ -14,11 +14,13 @@ class Settings(BaseSettings):
     database_url: str | None = None
     admin_key: SecretStr | None = None
     storage_url: str | None = None
+    dask: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     max_upload: ByteSize = ByteSize(20 * 2**30)
     max_job_cells: int = Field(300_000_000, ge=1)
     model_memory: ByteSize = ByteSize(2**30)
     cached_users: int = Field(200_000, ge=0)
+    log_days: float = Field(400, gt=0)
 
     def folder(self, name: str) -> Path:
         """A folder of local state. Only its owner may enter: it holds users' data and code."""
