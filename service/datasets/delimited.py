@@ -19,6 +19,7 @@ import pyarrow.csv
 
 from models.errors import InputError, listed, shown
 from service.datasets.options import MAX_COLUMNS, ReadingOptions, refuse_if_swollen
+from service.errors import Problem
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _ENCODINGS = (
@@ -31,7 +32,10 @@ _ENCODINGS = (
     "cp932",
     "gb18030",
 )
-_BLOCK = 16 * 2**20
+# The parser is fastest on blocks that fit a core's cache. A row must fit in one.
+LONGEST_ROW = 2**20
+# Each column of each batch has a fixed cost.
+_BLOCKS_IN_BATCH = 24
 _SAMPLE = 2**20
 _HEAD_ROWS = 200
 
@@ -71,12 +75,22 @@ def checked_names(header: Sequence[str]) -> list[str]:
         raise InputError(
             "too_many_columns", f"The file has over {MAX_COLUMNS:,} columns. Drop some."
         )
+    if broken := [name for name in header if "\0" in name]:
+        detail = (
+            f"The header has a NUL character, in {listed(broken)}. Remove it, or add `encoding`."
+        )
+        raise InputError("unreadable_file", detail)
     names = [name.strip() or f"column {at}" for at, name in enumerate(header, start=1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             "duplicate_column", f"Several columns are named {listed(repeated)}. Rename them."
         )
     return names
+
+
+def row_too_long(which: str) -> Problem:
+    detail = f"{which} runs for over {LONGEST_ROW:,} bytes. Correct it, or drop the long columns."
+    return Problem(413, "row_too_long", detail)
 
 
 def _header_among(rows: Sequence[Sequence[str]]) -> int | None:
@@ -111,6 +125,9 @@ class DelimitedFile:
         if at is None or not rows[at][0]:
             raise InputError("empty_file", "The file has no rows of data.")
         self.names, self.skipped = checked_names(rows[at][0]), rows[at][1]
+        self.unnamed = {
+            name for name, cell in zip(self.names, rows[at][0], strict=True) if not cell.strip()
+        }
         separator = next(name for name, sign in SEPARATORS.items() if sign == self.separator)
         self.assumed = [
             f"The file was read with encoding={self.encoding}, separator={separator} and "
@@ -135,7 +152,7 @@ class DelimitedFile:
             "\t" if ".tsv" in self.options.filename.lower() else ","
         )
 
-    def batches(self, *, threaded: bool = True) -> Iterator[pl.DataFrame]:
+    def batches(self) -> Iterator[pl.DataFrame]:
         ragged: list[pyarrow.csv.InvalidRow] = []
 
         def on_wrong_length(row: pyarrow.csv.InvalidRow) -> str:
@@ -146,8 +163,9 @@ class DelimitedFile:
 
         positions = [str(at) for at in range(len(self.names))]
         reading = pyarrow.csv.ReadOptions(
-            use_threads=threaded,
-            block_size=_BLOCK,
+            # Only a single thread counts the lines.
+            use_threads=False,
+            block_size=LONGEST_ROW,
             skip_rows=self.skipped,
             column_names=positions,
             encoding=self.encoding,
@@ -165,19 +183,19 @@ class DelimitedFile:
         )
         try:
             with open_bytes(self.source, self.options.filename) as file:
-                for batch in pyarrow.csv.open_csv(file, reading, parsing, as_text):
-                    cells = pl.DataFrame(batch)
+                reader = pyarrow.csv.open_csv(file, reading, parsing, as_text)
+                while blocks := list(islice(reader, _BLOCKS_IN_BATCH)):
+                    cells = pl.DataFrame(pa.concat_batches(blocks))
                     if cells.to_series().str.strip_chars().replace("", None).has_nulls():
                         cells = cells.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
                     yield cells
         except pa.ArrowInvalid as error:
             if "Empty CSV" in str(error):
                 return
+            if "straddl" in str(error):
+                raise row_too_long("A row, or a quote that is never closed,") from None
             if not ragged:
                 raise
-            if threaded:
-                # Only a single thread counts the lines.
-                yield from (batch.clear() for batch in self.batches(threaded=False))
             row = ragged[0]
             raise InputError(
                 "ragged_row",

@@ -2,9 +2,11 @@
 
 import csv
 import gzip
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,12 +21,13 @@ from models.threads import thread_map
 from service.datasets.delimited import DelimitedFile, checked_names
 from service.datasets.options import MAX_ROWS, ReadingOptions, refuse_if_swollen
 from service.datasets.records import json_rows, sheet_rows, write_csv
+from service.datasets.spellings import EMPTY
 from service.datasets.survey import ColumnSurvey, settle
 from service.errors import Problem
 
 _BATCH_ROWS = 65_536
 _DELIMITED = (".csv", ".tsv", ".txt")
-_RECORDS = {".jsonl": json_rows, ".ndjson": json_rows, ".xlsx": sheet_rows}
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|[合総总][計计]):?", re.IGNORECASE)
 _UNREADABLE = (
     pa.ArrowException,
     pl.exceptions.PolarsError,
@@ -61,11 +64,17 @@ def convert(source: Path, options: ReadingOptions, target: Path) -> Summary:
             return _convert_parquet(source, options, target)
         if ending in _DELIMITED:
             return _convert_text(DelimitedFile(source, options), target)
-        write_csv(_RECORDS[ending](source, options), plain)
+        assumed: list[str] = []
+        rows = (
+            sheet_rows(source, options, assumed)
+            if ending == ".xlsx"
+            else json_rows(source, options)
+        )
+        write_csv(rows, plain)
         ours = {"filename": plain.name, "encoding": "utf-8", "separator": "comma"}
         header = {"header_line": options.header_line if ending == ".xlsx" else 1}
         file = DelimitedFile(plain, options.model_copy(update={**ours, **header}))
-        file.assumed = [f"The header is row {file.skipped}."] if ending == ".xlsx" else []
+        file.assumed = [*assumed, f"The header is row {file.skipped}."] if ending == ".xlsx" else []
         return _convert_text(file, target)
     except (UnicodeError, *_UNREADABLE) as error:
         remedy = (
@@ -112,6 +121,15 @@ def write_parquet(batches: Iterable[pl.DataFrame], target: Path) -> Summary:
     return summary
 
 
+def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Make each batch on another thread while the one before it is being used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
+
+
 def _refuse_if_long(rows: int) -> None:
     if rows > MAX_ROWS:
         raise Problem(413, "too_many_rows", f"A data set may have {MAX_ROWS:,} rows. Sample it.")
@@ -152,10 +170,10 @@ def _write_surveyed(
             if batch.height and spellings == first:
                 yield batch
 
-    summary = write_parquet(steady(), target)
+    summary = write_parquet(_ahead(steady()), target)
     assumed = settle(surveys, usual)
     if first != [survey.viable[0] for survey in surveys]:
-        summary = write_parquet(batches(), target)
+        summary = write_parquet(_ahead(batches()), target)
     doubts = {survey.name: survey.doubt for survey in surveys if survey.doubt}
     for column in summary.columns:
         column["doubt"] = doubts.get(column["name"])
@@ -164,19 +182,30 @@ def _write_surveyed(
 
 
 def _convert_text(file: DelimitedFile, target: Path) -> Summary:
-    surveys = _surveys(file.names, file.options)
+    surveys, last_cell = _surveys(file.names, file.options), ""
 
     def batches() -> Iterator[pl.DataFrame]:
-        for cells in file.batches():
-            yield pl.DataFrame(
-                thread_map(lambda pair: pair[0].read(pair[1]), zip(surveys, cells, strict=True))
+        nonlocal last_cell
+        for cells in _ahead(file.batches()):
+            if cells.height:
+                last_cell = next(filter(None, cells.row(-1))).strip()
+            columns = thread_map(
+                lambda pair: pair[0].read(pair[1]), zip(surveys, cells, strict=True)
             )
+            # What a trailing separator, or a table set in from the margin, leaves behind.
+            spare = file.unnamed & {survey.name for survey in surveys if survey.viable[0] is EMPTY}
+            yield pl.DataFrame([column for column in columns if column.name not in spare])
 
     # A file with semicolons may well come from where 1.234 is over a thousand.
     summary = _write_surveyed(
         batches, surveys, {} if file.separator == ";" else {"decimal": "point"}, target
     )
     summary.assumed = file.assumed + summary.assumed
+    if _TOTAL.fullmatch(last_cell):
+        summary.assumed.append(
+            f"The last row starts with {shown(last_cell)} and was read as data. "
+            "Remove it if it is a sum."
+        )
     return summary
 
 

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, time
@@ -10,13 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
-import orjson
 
 from models.errors import InputError, listed, shown
-from service.datasets.delimited import checked_names, find_encoding, open_bytes
+from service.datasets.delimited import (
+    LONGEST_ROW,
+    checked_names,
+    find_encoding,
+    open_bytes,
+    row_too_long,
+)
 from service.datasets.options import ReadingOptions, refuse_if_swollen
 
-_LONGEST_LINE = 16 * 2**20
+_HEAD_ROWS = 200
+_PADDED = re.compile(r"00+")
 
 
 def _as_text(value: object) -> object:
@@ -25,7 +33,11 @@ def _as_text(value: object) -> object:
         return repr(value) if "e" in repr(value) or "n" in repr(value) else f"{value!r}e0"
     if isinstance(value, datetime) and value.time() == time():
         return value.date()
-    return orjson.dumps(value).decode() if isinstance(value, dict | list) else value
+    return (
+        json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        if isinstance(value, dict | list)
+        else value
+    )
 
 
 def write_csv(rows: Iterable[Sequence[object]], target: Path) -> None:
@@ -38,12 +50,15 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
 
     def records() -> Iterator[dict[str, Any]]:
         with io.TextIOWrapper(open_bytes(source, options.filename), encoding) as text:
-            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), start=1):
+            for number, line in enumerate(iter(lambda: text.readline(LONGEST_ROW), ""), start=1):
                 refuse_if_swollen(source.stat().st_size, text.buffer.tell())
+                if len(line) == LONGEST_ROW:
+                    raise row_too_long(f"Line {number:,}")
                 try:
                     if line.strip():
-                        yield {**orjson.loads(line)}
-                except (orjson.JSONDecodeError, TypeError):
+                        # Unlike orjson, it takes the NaN that Python writes, and rounds no long id.
+                        yield {**json.loads(line)}
+                except (ValueError, TypeError, RecursionError):
                     detail = f"Line {number:,} is not one JSON object: {shown(line)}. Correct it."
                     raise InputError("unreadable_file", detail) from None
 
@@ -56,14 +71,21 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
     yield from ([record.get(name) for name in names] for record in records())
 
 
-def sheet_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object]]:
+def sheet_rows(
+    source: Path, options: ReadingOptions, assumed: list[str]
+) -> Iterator[Sequence[object]]:
     with zipfile.ZipFile(source) as archive:
         refuse_if_swollen(source.stat().st_size, sum(part.file_size for part in archive.infolist()))
     with source.open("rb") as file:
         try:
-            yield from _rows_of(
-                openpyxl.load_workbook(file, read_only=True, data_only=True), options.sheet
-            )
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet = _chosen_sheet(book, options.sheet)
+            assumed.append(f"The sheet {shown(sheet.title)} was read.")
+            remaining = _rows_of(sheet)
+            head = list(islice(remaining, _HEAD_ROWS))
+            width = max(map(len, head))
+            for row in chain(head, remaining):
+                yield row + [None] * (width - len(row)) if row else row
         except (KeyError, SyntaxError, TypeError, IndexError, ValueError, OSError) as error:
             if isinstance(error, InputError):
                 raise
@@ -72,27 +94,33 @@ def sheet_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[objec
             ) from None
 
 
-def _rows_of(book: Any, wanted: str | None) -> Iterator[Sequence[object]]:
-    def rows(sheet: Any) -> Iterator[list[object]]:
-        # The size that a sheet claims is often wrong.
-        sheet.reset_dimensions()
-        for row in sheet.iter_rows(values_only=True):
-            yield list(
-                row[: max((at + 1 for at, cell in enumerate(row) if cell is not None), default=0)]
-            )
+def _value_of(cell: Any) -> object:
+    # A postcode is kept as the number 1234, with a format that shows it as 01234.
+    if type(cell.value) is int and _PADDED.fullmatch(cell.number_format):
+        return f"{cell.value:0{len(cell.number_format)}}"
+    return cell.value
 
-    sheets = [
-        s
-        for s in book.worksheets
-        if s.title == wanted or (wanted is None and s.sheet_state == "visible")
-    ]
-    filled = [sheet for sheet in sheets if any(islice(rows(sheet), 200))]
+
+def _rows_of(sheet: Any) -> Iterator[list[object]]:
+    # The size that a sheet claims is often wrong.
+    sheet.reset_dimensions()
+    for cells in sheet.iter_rows():
+        row = [*map(_value_of, cells)]
+        yield row[: max((at + 1 for at, cell in enumerate(row) if cell is not None), default=0)]
+
+
+def _chosen_sheet(book: Any, wanted: str | None) -> Any:
+    heads = {
+        sheet: list(islice(_rows_of(sheet), _HEAD_ROWS))
+        for sheet in book.worksheets
+        if sheet.title == wanted or (wanted is None and sheet.sheet_state == "visible")
+    }
+    # A cover, or a page of notes, is one column of text.
+    tables = [sheet for sheet, head in heads.items() if sum(len(row) > 1 for row in head) > 1]
+    filled = tables or [sheet for sheet, head in heads.items() if any(head)]
     if len(filled) != 1:
         names = listed(sheet.title for sheet in book.worksheets)
         raise InputError(
             "ambiguous_sheet", f"Name one sheet that has data as `sheet`. There are: {names}."
         )
-    remaining = rows(filled[0])
-    head = list(islice(remaining, 200))
-    width = max(map(len, head))
-    return (row + [None] * (width - len(row)) if row else row for row in chain(head, remaining))
+    return filled[0]

@@ -16,6 +16,8 @@ from service.serving.tables import PARQUET
 
 router = APIRouter(tags=["data sets"])
 _FILE = {"schema": {"type": "string", "format": "binary"}}
+# Handing a write to a thread takes longer than writing one chunk.
+_CHUNKS_IN_WRITE = 32
 
 
 class Column(BaseModel):
@@ -51,8 +53,13 @@ async def upload_dataset(
     file_format(options.filename)
     with installation.storage.scratch() as upload:
         async with await anyio.open_file(upload, "wb") as file:
+            waiting: list[bytes] = []
             async for chunk in request.stream():
-                await file.write(chunk)
+                waiting.append(chunk)
+                # The stream ends with an empty chunk.
+                if len(waiting) == _CHUNKS_IN_WRITE or not chunk:
+                    await file.writelines(waiting)
+                    waiting.clear()
         return await anyio.to_thread.run_sync(store.add_dataset, installation, upload, options)
 
 

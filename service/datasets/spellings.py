@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from models.encoding.features import FeatureType
-from models.encoding.values import FALSE_WORDS, TRUE_WORDS
+from models.encoding.values import FALSE_WORDS, SECONDS_PER_DAY, TRUE_WORDS
 
 _TRUTH = dict.fromkeys(TRUE_WORDS, True) | dict.fromkeys(FALSE_WORDS, False)
 _MONTHS = "january february march april may june july august september october november december"
@@ -16,6 +16,7 @@ _MONTH_NUMBERS = {
     for number, month in enumerate(_MONTHS.split(), start=1)
     for name in (month, month[:3], month[:4], str(number), f"{number:02}")
 }
+_SERIAL_OF_1970 = 25_569
 _SPACES = " '’"
 CURRENCY = r"[$€£¥円元]"
 _YEAR, _DAY, _MONTH = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)", r"(?P<month>\d\d?|[a-z]{3,9})"
@@ -44,12 +45,11 @@ class Spelling:
 
 def _without_codes(cells: pl.Series, numbers: pl.Series) -> pl.Series:
     """A leading zero marks a code, and a long run of digits an id that a float would round."""
-    suspect = (cells.str.starts_with("0") & (numbers.abs() >= 1)) | cells.str.starts_with("00")
-    if numbers.dtype.is_float():
-        suspect |= numbers.abs() >= 2**63
-    rows = suspect.arg_true()
-    coded = rows.filter(cells.gather(rows).str.contains(r"^(0\d|\d{19,}$)"))
-    return numbers.scatter(coded, None) if len(coded) else numbers
+    # The text that sorts here is the text that matches ^0\d, and comparing is much the faster.
+    coded = (cells >= "00") & (cells < "0:")
+    if numbers.dtype.is_float() and (large := numbers >= 2.0**63).any():
+        coded |= large & cells.str.contains(r"^\d+$")
+    return numbers.set(coded, None) if coded.any() else numbers
 
 
 def _whole(cells: pl.Series) -> pl.Series:
@@ -57,7 +57,8 @@ def _whole(cells: pl.Series) -> pl.Series:
 
 
 def _plain(cells: pl.Series) -> pl.Series:
-    return _without_codes(cells, cells.cast(pl.Float64, strict=False).fill_nan(None))
+    numbers = cells.cast(pl.Float64, strict=False)
+    return _without_codes(cells, numbers.fill_nan(None) if numbers.is_nan().any() else numbers)
 
 
 def _formatted(cells: pl.Series, *, point: str, group: str) -> pl.Series:
@@ -114,6 +115,20 @@ def _moments(cells: pl.Series, *, order: str, timed: bool) -> pl.Series:
     return tries[0] if len(tries) == 1 else tries[0].fill_null(tries[1])
 
 
+def _serial(cells: pl.Series, *, timed: bool) -> pl.Series:
+    """A spreadsheet's count of days. Five digits reach from 1927 to 2173."""
+    cells = cells.set(~cells.str.contains(r"^[1-9]\d{4}([.,]\d+(e0)?)?$"), None)
+    days = cells.str.replace(",", ".").cast(pl.Float64) - _SERIAL_OF_1970
+    if not timed:
+        return days.set(days % 1 != 0, None).cast(pl.Int32).cast(pl.Date)
+    # The fraction is seldom written finely enough to mean less than a second.
+    return ((days * SECONDS_PER_DAY).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us", "UTC"))
+
+
+def _compact(cells: pl.Series) -> pl.Series:
+    return cells.set(cells.str.len_bytes() != 8, None).str.to_date("%Y%m%d", strict=False)
+
+
 EMPTY = Spelling(
     "empty", "number", lambda cells: pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
 )
@@ -148,6 +163,9 @@ SPELLINGS = (
 )
 # For a column whose type is declared, so that nothing is left to guess.
 DECLARED = (
+    Spelling("serial day", "date", partial(_serial, timed=False)),
+    Spelling("serial time", "date", partial(_serial, timed=True)),
+    Spelling("compact", "date", _compact),
     Spelling(
         "padded", "number", lambda cells: cells.cast(pl.Float64, strict=False), ("decimal", "point")
     ),

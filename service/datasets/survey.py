@@ -54,6 +54,8 @@ _SETTLING = {
     "date_order": "`date_order=dmy` or `date_order=mdy`",
 }
 _GLANCE = 50
+# The years 2000 to 2039, as a spreadsheet counts days.
+_LIKELY_SERIALS = (36_526, 51_136)
 
 
 def _misfits(cells: pl.Series, values: pl.Series) -> pl.Series:
@@ -81,6 +83,8 @@ class ColumnSurvey:
     ambiguous: str | None = None
     # Why a text column looks as if it was meant for numbers or dates.
     doubt: str | None = None
+    # Whether its first numbers could all be a spreadsheet's dates.
+    is_serial: bool = False
     _rows: int = 0
 
     def __post_init__(self) -> None:
@@ -116,6 +120,9 @@ class ColumnSurvey:
                 readings and spelling is TEXT
             ):
                 self.viable.append(spelling)
+            elif any(fit.type != spelling.type for fit in readings):
+                # No cell is both a number and a date, say.
+                continue
             elif _misfits(cells[:_GLANCE], spelling.read(cells[:_GLANCE])).is_empty():
                 values = spelling.read(cells)
                 if _misfits(cells, values).is_empty():
@@ -126,6 +133,8 @@ class ColumnSurvey:
         first, *others = readings.values()
         for other in (other for other in others if other.dtype == first.dtype):
             self.ambiguous = self.ambiguous or cells.filter(first != other).first()  # type: ignore[assignment]
+        if before[0] is EMPTY and first.dtype.is_numeric() and first.count():
+            self.is_serial = first.is_between(*_LIKELY_SERIALS).all()
         self._rows += len(cells)
         return first.alias(self.name)
 
@@ -191,4 +200,10 @@ def settle(surveys: Sequence[ColumnSurvey], usual: Mapping[str, str]) -> list[st
                 assumed.append(
                     f"Column {shown(survey.name)} was read with {option}={spelling.convention[1]}."
                 )
+    assumed += [
+        f"Column {shown(survey.name)} was read as numbers. If they are a spreadsheet's dates, "
+        f"add {shown(f'type={survey.name}:date')}."
+        for survey in surveys
+        if survey.is_serial and survey.viable[0].type == "number"
+    ]
     return assumed + [survey.doubt for survey in surveys if survey.doubt]

@@ -43,7 +43,8 @@ class UserCache:
     def read(self, ids: list[str]) -> dict[str, dict[str, Any]]:
         """Straight from the database; safe on any thread."""
         with self._database.read() as connection:
-            return store.read_users(connection, ids)
+            # No stored id has a NUL, and PostgreSQL would refuse the whole batch for one.
+            return store.read_users(connection, [one for one in ids if "\0" not in one])
 
     async def refresh(self) -> None:
         def read() -> tuple[int, list[str] | None]:

@@ -52,9 +52,12 @@ def checked_ids(installation: Installation, spec: ImportSpec) -> list[str]:
         f"{what} repeats an id",
         "Keep one row a user.",
     )
-    too_long = np.array([len(one) > MAX_ID_LENGTH for one in ids])[codes]
+    unfit = np.array([len(one) > MAX_ID_LENGTH or "\0" in one for one in ids])[codes]
     refuse_rows(
-        too_long, "bad_user_id", f"{what} has over {MAX_ID_LENGTH} characters", "Use shorter ids."
+        unfit,
+        "bad_user_id",
+        f"{what} has over {MAX_ID_LENGTH} characters, or a NUL,",
+        "Use other ids.",
     )
     return [ids[code] for code in codes.tolist()]
 

@@ -100,6 +100,10 @@ FORMS = {
     "lines.jsonl": AS_JSON,
     "lines.jsonl.gz": gzip.compress(AS_JSON.encode("utf-8-sig")),
     "book.xlsx": workbook([["Spring campaign"], [], HEADER, *ROWS]),
+    "covered.xlsx": workbook([["Spring campaign"], ["Notes"]], [HEADER, *ROWS]),
+    "set in.xlsx": workbook([[], *([None, *row] for row in (HEADER, *ROWS))]),
+    "trailing separators.csv": written(end=",,\n"),
+    "python.jsonl": AS_JSON.replace('"visits": 7', '"visits": 7, "spend": NaN'),
 }
 
 
@@ -163,6 +167,46 @@ def test_single_cells(cell, value):
     assert read(f'a,b\n"{cell}",x\n')[0]["a"][0] == value
 
 
+def test_a_spreadsheets_count_of_days_is_pointed_out_and_read_as_a_date_when_declared():
+    text = "day;at;packed;n\n46023;46023,5;20260101;7\n45961;45961,922685185;20251031;46023\n"
+    table, summary = read(text)
+    assert table["day"].to_list() == [46023, 45961]
+    assert [name for name in table.columns if f"type={name}:date" in str(summary.assumed)] == [
+        "day",
+        "at",
+    ]
+    assert read(text, type=["day:date", "at:date", "packed:date"])[0].rows() == [
+        (date(2026, 1, 1), datetime(2026, 1, 1, 12, tzinfo=UTC), date(2026, 1, 1), 7),
+        (
+            date(2025, 10, 31),
+            datetime(2025, 10, 31, 22, 8, 40, tzinfo=UTC),
+            date(2025, 10, 31),
+            46023,
+        ),
+    ]
+    with pytest.raises(InputError, match="'7' in row 1"):
+        read(text, type=["n:date"])
+
+
+def test_an_unnamed_column_is_kept_if_even_its_last_row_has_a_value():
+    table, _ = read("a,b,,\n" + f"1,{'p' * 300},,\n" * 100_000 + "2,q,,note\n")
+    assert (table.columns, table.row(-1)) == (["a", "b", "column 4"], (2, "q", "note"))
+
+
+def test_a_row_of_totals_is_pointed_out():
+    assert "starts with 'Total'" in read("a,b\nx,1\ny,2\nTotal,3\n")[1].assumed[-1]
+
+
+def test_codes_keep_their_digits_in_a_workbook_and_in_json():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["zip", "n"], [1234, 1234], [98765, 5]):
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = "00000"
+    book.save(file)
+    assert read(file.getvalue(), "t.xlsx")[0].rows() == [("01234", 1234), ("98765", 5)]
+    assert read(f'{{"id": {10**22 + 1}}}', "t.jsonl")[0]["id"][0] == str(10**22 + 1)
+
+
 def test_offers_and_answers_stay_labels_while_amounts_become_numbers():
     rows = (f"{n % 3 * 5}%,${n % 2 * 5}.00,{'maybe' if n == 7 else 'yes'}\n" for n in range(60))
     table, summary = read("arm,spend,answer\n" + "".join(rows))
@@ -191,9 +235,12 @@ def test_a_stray_word_among_numbers_is_doubted_and_a_type_settles_it():
         ("a,b\n" + "1,2\n" * 30 + "1,2,3\n", "t.csv", "Line 32 has 3 fields"),
         ('{"a": 1}\n[2]\n', "t.jsonl", "Line 2"),
         (workbook([HEADER, *ROWS], [HEADER, *ROWS]), "t.xlsx", "`sheet`"),
+        ("a,b\n" + "1,2\n" * 2**20 + "1\n", "t.csv", "Line 1,048,578 has 1 fields"),
+        ('a,b\n1,"2\n' + "1,2\n" * 2**20, "t.csv", "never closed"),
+        ('{"a": 1}\n{"a": ' + "[" * 9_000 + "]" * 9_000 + "}", "t.jsonl", "Line 2"),
         (b"PK\x03\x04", "t.xlsx", "cannot be read"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_refusals_name_the_place(content, filename, mention):
     with pytest.raises(InputError, match=mention):
