@@ -1,14 +1,20 @@
 """The one family of errors, and its form as an RFC 9457 problem document."""
 
-from collections.abc import Mapping, Sequence
+import errno
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DataError, OperationalError
 
 from models.errors import InputError, shown
 from models.scorers.nodes import ScorerError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# SQLite's names and PostgreSQL's code. The index of SQLite's log cannot grow on a full disk.
+_DATABASE_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
 
 
 class Problem(InputError):
@@ -42,6 +48,13 @@ def invalid(faults: Sequence[Mapping[str, Any]]) -> InputError:
     return InputError("invalid_request", " ".join(list(sentences.values())[:8]))
 
 
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OperationalError):
+        codes = (getattr(error.orig, name, None) for name in ("sqlite_errorname", "sqlstate"))
+        return any(code in _DATABASE_FULL for code in codes)
+    return isinstance(error, OSError) and error.errno in _NO_ROOM
+
+
 def as_problem(error: BaseException) -> Problem:
     if isinstance(error, ValidationError):
         error = invalid(error.errors())
@@ -51,11 +64,35 @@ def as_problem(error: BaseException) -> Problem:
         return Problem(422, error.code, error.detail)
     if isinstance(error, ScorerError):
         return Problem(503, "damaged_artifact", f"{error} Restore it, or use another version.")
+    if is_disk_full(error):
+        disk = "database's disk" if isinstance(error, OperationalError) else "disk for files"
+        return Problem(503, "disk_full", f"The {disk} is full. Free some space, and try again.")
+    if isinstance(error, DataError):
+        detail = "The database cannot hold a value: text with a NUL, or a number out of range."
+        return Problem(422, "invalid_request", detail)
     if isinstance(error, OperationalError):
         return Problem(503, "database_unavailable", "The database did not answer. Try again.")
     if isinstance(error, MemoryError):
         return Problem(503, "out_of_memory", "Memory ran out. Use fewer rows or columns.")
     return Problem(500, "internal_error", f"An unexpected {type(error).__name__}; see the log.")
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        detail = f"{error}. Install tauserve with its extra: pip install '.[{extra}]'."
+        raise InputError("missing_extra", detail) from None
+
+
+@contextmanager
+def database_explained() -> Iterator[None]:
+    """For a command, whose user may see the database's own words."""
+    try:
+        yield
+    except (OperationalError, DataError) as error:
+        raise InputError(as_problem(error).code, f"The database says: {error.orig}") from None
 
 
 def document(problem: Problem) -> dict[str, Any]:

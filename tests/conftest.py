@@ -7,6 +7,14 @@ settings.register_profile("long", max_examples=3_000, deadline=None, database=No
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cluster",
+        action="store_true",
+        help="Start PostgreSQL and two Dask workers on loopback, and run every server on them.",
+    )
+
+
 def pytest_configure(config):
     # Every server that the tests start shares one cache of compiled networks.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(config.cache.mkdir("jax"))

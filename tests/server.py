@@ -1,23 +1,28 @@
 """A real server in a process of its own."""
 
 import os
-import socket
 import subprocess
-import sys
-import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
+from service.database.connection import Database
+from service.installation import open_installation
+from service.settings import Settings
+from tests.backends import PROGRAMS, Postgres, eventually, free_port
+
 KEY = "a-key-for-tests"
-COMMAND = str(Path(sys.executable).with_name("tauserve"))
+COMMAND = str(PROGRAMS / "tauserve")
 
 
 class Server(httpx.Client):
+    # With `pytest --cluster`, what each server runs on unless its settings say otherwise.
+    postgres = None
+    dask = None
+
     def __init__(self, folder, *options, **settings):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         super().__init__(
             base_url=f"http://127.0.0.1:{self.port}",
             headers={"Authorization": f"Bearer {KEY}"},
@@ -27,6 +32,13 @@ class Server(httpx.Client):
         self.folder, self.options = Path(folder), options
         self.log = self.folder / "log.txt"
         settings = {"data_dir": self.folder / "data", "admin_key": KEY} | settings
+        if self.postgres and "database_url" not in settings:
+            settings["database_url"] = self.postgres.new_database()
+        if self.dask:
+            settings.setdefault("dask", self.dask.address)
+        self.database_url = (
+            settings.get("database_url") or f"sqlite:///{settings['data_dir']}/database/registry.db"
+        )
         self.environment = os.environ | {
             f"TAUSERVE_{k.upper()}": str(v) for k, v in settings.items()
         }
@@ -58,10 +70,35 @@ class Server(httpx.Client):
         self.stop()
         super().__exit__()
 
+    @contextmanager
+    def database(self):
+        """A transaction behind the server's back."""
+        database = Database(self.database_url)
+        try:
+            with database.write() as connection:
+                yield connection
+        finally:
+            database.engine.dispose()
+
     def ok(self, method, path, **options):
         response = self.request(method, path, **options)
         assert response.is_success, response.text
         return response.json() if response.content else None
+
+    def everything(self, path):
+        items, offset = [], 0
+        while offset is not None:
+            page = self.ok("GET", path, params={"limit": 1_000, "offset": offset})
+            items, offset = items + page["items"], page["next_offset"]
+        return items
+
+    def installation(self):
+        fields = {
+            name[9:].lower(): value
+            for name, value in self.environment.items()
+            if name.startswith("TAUSERVE_") and value
+        }
+        return open_installation(Settings(**fields))
 
     def upload(self, table):
         return self.ok("POST", "/datasets?filename=table.csv", content=table.write_csv())["id"]
@@ -75,14 +112,6 @@ class Server(httpx.Client):
         return job["result"]
 
 
-def eventually(condition, seconds=10):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
-
-
 def assert_problem(response, status, code, *mentions):
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"
@@ -90,3 +119,30 @@ def assert_problem(response, status, code, *mentions):
     assert (problem["status"], problem["code"]) == (status, code), problem
     for mention in mentions:
         assert mention in problem["detail"]
+
+
+class Worker:
+    """`tauserve worker`, on a server's installation."""
+
+    def __init__(self, server, name="worker"):
+        self.environment, self.log = server.environment, server.folder / f"{name}.txt"
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [COMMAND, "worker"], env=self.environment, stdout=log, stderr=log
+            )
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(30)
+
+
+@contextmanager
+def on_cluster():
+    with Postgres() as Server.postgres:
+        yield

@@ -4,19 +4,23 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from contextlib import ExitStack
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from models.errors import InputError
 from service.auth.keys import admin_key, admin_key_file
 from service.database.upgrade import upgrade
+from service.errors import database_explained
+from service.housekeeping import sweeping
 from service.installation import Installation, open_installation
 from service.jobs.supervisor import supervising
 from service.logs import configure_logs
+from service.orphans import end_with_parent
+from service.scratch import IN_MEMORY, scratch_folder
 from service.settings import Settings
 
 
@@ -26,7 +30,8 @@ def prepare(log_level: str = "info") -> Installation:
     settings = Settings()
     configure_logs(settings.log_level)
     installation = open_installation(settings)
-    upgrade(installation.database)
+    with database_explained():
+        upgrade(installation.database)
     return installation
 
 
@@ -47,9 +52,17 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def serving_app() -> ASGIApp:
+    # Imported in the worker, since the metrics look for their shared folder as they are imported.
+    from service.app import create_app
+
+    end_with_parent(signal.SIGTERM)
+    return create_app()
+
+
 def server_config(workers: int = 1) -> uvicorn.Config:
     return uvicorn.Config(
-        "service.app:create_app",
+        f"{__name__}:serving_app",
         factory=True,
         workers=workers,
         log_config=None,
@@ -82,6 +95,7 @@ def run_server(host: str, port: int, workers: int, *, jobs: bool) -> None:
         )
     print(f"Starting on http://{host}:{listener.getsockname()[1]}", flush=True)
     with ExitStack() as stack:
+        stack.enter_context(sweeping(installation))
         if jobs:
             stack.enter_context(supervising(installation))
         config = server_config(workers)
@@ -89,12 +103,12 @@ def run_server(host: str, port: int, workers: int, *, jobs: bool) -> None:
             server = uvicorn.Server(config)
             server.run([listener])
             sys.exit(0 if server.started else 1)
-        metrics = tempfile.TemporaryDirectory(dir=installation.settings.folder("scratch"))
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(metrics)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(stack.enter_context(scratch_folder(IN_MEMORY)))
         Multiprocess(config, sockets=[listener]).run()
 
 
 def run_worker() -> None:
     exit_on_sigterm()
-    with supervising(prepare()):
+    installation = prepare()
+    with sweeping(installation), supervising(installation):
         threading.Event().wait()

@@ -1,9 +1,12 @@
 """The few statements that every store needs."""
 
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Select, Table, func, select
 from sqlalchemy.dialects import postgresql, sqlite
+
+from service.database.tables import Moment, now
 
 
 def upsert(connection: Connection, table: Table, **on_conflict: Any) -> Any:
@@ -15,6 +18,13 @@ def upsert(connection: Connection, table: Table, **on_conflict: Any) -> Any:
     return insert.on_conflict_do_update(
         index_elements=table.primary_key, set_=on_conflict or inserted
     )
+
+
+def shared_now(connection: Connection) -> datetime:
+    """The time by one clock for all machines, whose own may differ. SQLite has one machine."""
+    if connection.dialect.name == "sqlite":
+        return now()
+    return connection.execute(select(func.clock_timestamp(type_=Moment))).scalar_one()
 
 
 def page(connection: Connection, query: Select[Any], limit: int, offset: int) -> dict[str, Any]:

@@ -5,29 +5,41 @@ from importlib.resources import files
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
+from sqlalchemy import func, select
 
 from models.errors import InputError
 from service.database.connection import Database
 
+# Any number will do that no other program in the database locks.
+_MIGRATION_LOCK = int.from_bytes(b"tauserve")
 
-def upgrade(database: Database) -> None:
+
+def upgrade(database: Database, revision: str = "head") -> None:
+    """Processes that start together take turns, and all but the first find nothing to do."""
     config = Config()
     config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
-    with database.engine.connect() as connection:
-        if database.is_sqlite:
-            # With these on, altering a table would empty the tables that refer to it.
-            connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        config.attributes["connection"] = connection
+    with database.read() as connection:
         try:
-            command.upgrade(config, "head")
+            if database.is_sqlite:
+                # With these on, altering a table would empty the tables that refer to it.
+                connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config.attributes["connection"] = connection
+            command.upgrade(config, revision)
+            if (
+                database.is_sqlite
+                and connection.exec_driver_sql("PRAGMA foreign_key_check").first()
+            ):
+                raise RuntimeError("The upgrade would break a foreign key, so it was not made.")
+            connection.commit()
         except CommandError as error:
             detail = (
                 f"The database is from a later release than this one ({error}). Upgrade tauserve."
             )
             raise InputError("database_too_new", detail) from None
-        if database.is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
-            raise RuntimeError("The upgrade would break a foreign key, so it was not made.")
-        connection.commit()
-        # The pool must not hand this connection out with its foreign keys off.
-        connection.invalidate()
+        finally:
+            # The pool must not hand this connection out with its foreign keys off.
+            connection.invalidate()

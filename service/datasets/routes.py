@@ -86,8 +86,11 @@ def download_dataset(dataset_id: str, installation: Installed) -> StreamingRespo
     """The table as it is stored, in Parquet."""
     name = store.file_name(get_dataset(dataset_id, installation)["id"])
 
+    # Before the answer starts, while a failure can still be reported.
+    file = installation.storage.open(name)
+
     def chunks() -> Iterator[bytes]:
-        with installation.storage.open(name) as file:
+        with file:
             yield from iter(lambda: file.read(2**20), b"")
 
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}

@@ -89,12 +89,12 @@ def read_table(installation: Installation, dataset_id: str, columns: Sequence[st
 
 
 def delete_dataset(installation: Installation, dataset_id: str) -> None:
-    with installation.database.write() as connection:
-        get_dataset(connection, dataset_id)
+    with installation.database.read() as connection:
+        name = file_name(get_dataset(connection, dataset_id)["id"])
+    with installation.storage.removing(name), installation.database.write() as connection:
         active = (jobs.c.dataset == dataset_id) & jobs.c.status.in_(ACTIVE)
         if job := connection.execute(select(jobs.c.id).where(active)).scalar():
             raise Problem(
                 409, "dataset_in_use", f"Job {job} needs this data set. Wait, or cancel it."
             )
         connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
-    installation.storage.delete(file_name(dataset_id))

@@ -34,8 +34,12 @@ async def respond_with_problem(
     send: Send, error: Exception, more: Sequence[tuple[bytes, bytes]] = ()
 ) -> int:
     problem = as_problem(error)
-    if problem.status >= 500:
+    if problem.status == 500:
         log.error("request failed", exc_info=error)
+    elif problem.status > 500:
+        # In an outage these come by the thousand, and a traceback takes milliseconds to write.
+        cause = str(getattr(error, "orig", error.__cause__) or error)
+        log.error("request failed", extra={"fields": {"code": problem.code, "cause": cause}})
     more = [*more, *_ADVICE.get(problem.status, [])]
     body = orjson.dumps(
         document(problem) | {"detail": problem.detail.encode(errors="replace").decode()}

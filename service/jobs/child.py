@@ -1,10 +1,8 @@
 """The process that runs jobs. It takes one after another, so only the first pays for imports."""
 
 import importlib
-import multiprocessing
 import os
 import signal
-import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -12,19 +10,13 @@ from pathlib import Path
 from service.installation import open_installation
 from service.jobs.running import run_job
 from service.logs import configure_logs
+from service.orphans import end_with_parent
 from service.settings import Settings
 
 _MAX_JOBS = 200
 _LARGE_RESIDENT_BYTES = 1_500 * 2**20
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
 _MEMORY = Path("/proc/self/statm")
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
 
 
 def _is_bloated() -> bool:
@@ -36,7 +28,7 @@ def _is_bloated() -> bool:
 
 def main(settings: Settings, pipe: Connection) -> None:
     """Sends `True` when ready for a job, or `False` when it should be replaced."""
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    end_with_parent(signal.SIGKILL)
     # Ctrl-C reaches the whole process group, and the supervisor decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Decisions come first, for the processor and for memory.

@@ -10,6 +10,7 @@ from sqlalchemy.exc import IntegrityError
 
 from models.errors import Notice
 from service.database.connection import Database
+from service.database.statements import shared_now
 from service.database.tables import jobs, now
 from service.errors import Problem, not_found
 from service.storage import new_id
@@ -104,11 +105,13 @@ def cancel(connection: Connection, job_id: str) -> dict[str, Any]:
     return job
 
 
-def claim(database: Database) -> Claim | None:
-    """Take the oldest job that is waiting, or whose worker has gone silent."""
-    abandoned = (jobs.c.status == "running") & (jobs.c.lease_until < now())
-    available = (jobs.c.status == "queued") | abandoned
+def claim(database: Database, *, take_over: bool = True) -> Claim | None:
+    """Take the oldest job that is waiting or, with `take_over`, whose worker has gone silent."""
     with database.read() as connection:
+        available = jobs.c.status == "queued"
+        if take_over:
+            lapsed = jobs.c.lease_until < shared_now(connection)
+            available |= (jobs.c.status == "running") & lapsed
         job = connection.execute(
             select(jobs).where(available).order_by(jobs.c.created_at).limit(1)
         ).first()
@@ -129,7 +132,9 @@ def claim(database: Database) -> Claim | None:
             "progress": 0,
         }
         won = connection.execute(
-            update(jobs).where(unclaimed).values(**started, lease_until=now() + LEASE)
+            update(jobs)
+            .where(unclaimed)
+            .values(**started, lease_until=shared_now(connection) + LEASE)
         )
     return (
         Claim(job.id, job.kind, job.spec, job.attempt + 1, job.time_limit) if won.rowcount else None
@@ -141,6 +146,16 @@ def amend(connection: Connection, claimed: Claim, **values: Any) -> bool:
     return bool(
         connection.execute(update(jobs).where(claimed.is_current).values(**values)).rowcount
     )
+
+
+def renew(database: Database, claimed: Claim) -> bool:
+    with database.write() as connection:
+        return amend(connection, claimed, lease_until=shared_now(connection) + LEASE)
+
+
+def put_back(database: Database, claimed: Claim) -> None:
+    with database.write() as connection:
+        amend(connection, claimed, status="queued", progress=0, stage=None)
 
 
 def succeed(connection: Connection, claimed: Claim, **values: Any) -> None:

@@ -3,12 +3,13 @@
 import logging
 import pkgutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import OperationalError
 
 from service.errors import as_problem
 from service.installation import Installation
@@ -24,11 +25,23 @@ KINDS = {
     "score": "service.serving.scores:score_dataset",
 }
 _PROGRESS_SECONDS = 0.25
+_QUIET_SECONDS = 10
+# Faults that are not the job's own, and the pause before its next attempt.
+_PASSING, _RETRY_SECONDS = ("database_unavailable", "storage_unavailable"), 5
 log = logging.getLogger(__name__)
 
 
 class Superseded(BaseException):
     """The job was cancelled, or another attempt has taken it over."""
+
+
+def _patiently(step: Callable[[], None]) -> None:
+    """Wait for the database. The supervisor ends the wait at the job's time limit."""
+    while True:
+        try:
+            return step()
+        except OperationalError:
+            time.sleep(1)
 
 
 @dataclass
@@ -41,9 +54,15 @@ class RunningJob:
         at, earlier = self._reported
         if time.monotonic() - at > _PROGRESS_SECONDS and share >= earlier:
             self._reported = time.monotonic(), share
-            with self.installation.database.write() as connection:
-                if not queue.amend(connection, self.claim, progress=round(share, 3), stage=stage):
-                    raise Superseded
+            try:
+                with self.installation.database.write() as connection:
+                    if not queue.amend(
+                        connection, self.claim, progress=round(share, 3), stage=stage
+                    ):
+                        raise Superseded
+            except OperationalError:
+                # The work needs no database until its end, and each try may cost seconds.
+                self._reported = time.monotonic() + _QUIET_SECONDS, share
 
     @contextmanager
     def finishing(self) -> Iterator[tuple[Connection, dict[str, Any]]]:
@@ -51,7 +70,9 @@ class RunningJob:
 
         Put the job's `result`, and its `warnings` if it has any, in the dictionary.
         """
-        with self.installation.database.write() as connection:
+        database = self.installation.database
+        _patiently(lambda: database.read().close())
+        with database.write() as connection:
             if not queue.amend(connection, self.claim, stage="storing"):
                 raise Superseded
             ending: dict[str, Any] = {}
@@ -75,4 +96,8 @@ def run_job(installation: Installation, claim: queue.Claim) -> None:
             extra={"fields": fields | {"code": problem.code}},
         )
         detail = f"{type(error).__name__}: {error}" if problem.status == 500 else problem.detail
-        queue.fail(installation.database, claim, problem.code, detail)
+        if problem.code in _PASSING and claim.attempt < queue.MAX_ATTEMPTS:
+            time.sleep(_RETRY_SECONDS)
+            _patiently(lambda: queue.put_back(installation.database, claim))
+        else:
+            _patiently(lambda: queue.fail(installation.database, claim, problem.code, detail))

@@ -6,16 +6,17 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sqlalchemy.exc import OperationalError
 
-from service.database.tables import now
 from service.installation import Installation
 from service.jobs import child, queue
 
 _IDLE_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 1.0
+# A poll that fails, or takes this long, shows an outage.
+_STALLED_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +29,7 @@ class Supervisor:
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self.stopping = threading.Event()
+        self._take_over_from = 0.0
 
     def run(self) -> None:
         while not self.stopping.is_set():
@@ -56,16 +58,30 @@ class Supervisor:
                 return
         usable = self._pipe.recv()
         while usable and self._child.is_alive() and not self.stopping.is_set():
-            try:
-                claim = queue.claim(self.installation.database)
-            except OperationalError:
-                log.warning("cannot reach the database for jobs")
-                self.stopping.wait(2)
-                continue
-            if claim is None:
+            if (claim := self._claim()) is None:
                 self.stopping.wait(_IDLE_SECONDS)
             else:
                 usable = self._watch(claim)
+
+    def _claim(self) -> queue.Claim | None:
+        asked, claim = time.monotonic(), None
+        try:
+            claim = queue.claim(self.installation.database, take_over=asked > self._take_over_from)
+            if time.monotonic() - asked < _STALLED_SECONDS:
+                return claim
+        except OperationalError as error:
+            log.warning("cannot claim jobs", extra={"fields": {"cause": str(error.orig)}})
+            self.stopping.wait(2)
+        # No worker could renew its lease during the outage, so each is given time to.
+        self._take_over_from = time.monotonic() + queue.LEASE.total_seconds()
+        return claim
+
+    def _fail(self, claim: queue.Claim, code: str, detail: str) -> None:
+        while not self.stopping.is_set():
+            with suppress(OperationalError):
+                return queue.fail(self.installation.database, claim, code, detail)
+            self.stopping.wait(1)
+        return None
 
     def _watch(self, claim: queue.Claim) -> bool:
         """Whether the child is fit for another job."""
@@ -76,8 +92,9 @@ class Supervisor:
             while not self._pipe.poll(_IDLE_SECONDS):
                 if self.stopping.is_set():
                     self._child.kill()
-                    with database.write() as connection:
-                        queue.amend(connection, claim, status="queued", progress=0, stage=None)
+                    # Failing this, the lease runs out.
+                    with suppress(OperationalError):
+                        queue.put_back(database, claim)
                     return False
                 if time.monotonic() - started > hard_limit(claim.time_limit):
                     self._child.kill()
@@ -85,22 +102,22 @@ class Supervisor:
                         f"The job could not finish within its `time_limit` of {claim.time_limit:g} "
                         "seconds. Raise it, or use fewer rows, features or learners."
                     )
-                    queue.fail(database, claim, "time_limit", detail)
+                    self._fail(claim, "time_limit", detail)
                     return False
                 if time.monotonic() - beaten > _HEARTBEAT_SECONDS:
+                    # The job works on through an outage.
+                    with suppress(OperationalError):
+                        # It may have ended well a moment ago, with the child about to say so.
+                        if not queue.renew(database, claim) and not self._pipe.poll(0.2):
+                            return False
                     beaten = time.monotonic()
-                    with database.write() as connection:
-                        ours = queue.amend(connection, claim, lease_until=now() + queue.LEASE)
-                    # The job may have ended well a moment ago, with the child about to say so.
-                    if not ours and not self._pipe.poll(0.2):
-                        return False
             return bool(self._pipe.recv())
         except (EOFError, ConnectionError):
             self._child.join()
             detail = f"The job's process ended with status {self._child.exitcode}."
             if self._child.exitcode == -signal.SIGKILL:
                 detail = "The job was killed, most likely for want of memory. Use fewer rows."
-            queue.fail(database, claim, "worker_died", detail)
+            self._fail(claim, "worker_died", detail)
             return False
 
 

@@ -3,12 +3,14 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from service.installation import Installation
 from service.users import store
 
 Features = Mapping[str, Any]
+_READERS = 8
 
 
 class UserCache:
@@ -18,6 +20,8 @@ class UserCache:
         self._recent: OrderedDict[str, Features] = OrderedDict()
         self._revision = 0
         self._refreshing = asyncio.Lock()
+        # Threads of its own: a database that freezes must not hold those that score batches.
+        self._readers = ThreadPoolExecutor(_READERS, "users")
 
     async def one(self, user_id: str) -> Features | None:
         if (features := self._recent.get(user_id)) is None:
@@ -31,7 +35,7 @@ class UserCache:
         found = {one: self._recent[one] for one in wanted if one in self._recent}
         if cold := [one for one in wanted if one not in found]:
             revision = self._revision
-            read = await asyncio.to_thread(self.read, cold)
+            read = await asyncio.get_running_loop().run_in_executor(self._readers, self.read, cold)
             found |= read
             # If a change was noticed meanwhile, what was read may be from before it.
             if revision == self._revision:

@@ -1,8 +1,10 @@
+from contextlib import nullcontext
+
 import numpy as np
 import polars as pl
 import pytest
 
-from tests.server import Server
+from tests.server import Server, on_cluster
 
 SEGMENTS = {"loyal": (0.9, 0.9, 0.9), "persuadable": (0.2, 0.4, 0.5), "sleeping": (0.3, 0.2, 0.3)}
 ARMS = ("holdout", "ad", "coupon")
@@ -38,6 +40,17 @@ def shop_spec(dataset, model, **changes):
         "randomized": True,
         "learners": ["constant"],
     } | changes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster(request):
+    with on_cluster() if request.config.getoption("--cluster") else nullcontext():
+        yield
+
+
+@pytest.fixture
+def postgres():
+    return Server.postgres or pytest.skip("needs --cluster")
 
 
 @pytest.fixture(scope="session")

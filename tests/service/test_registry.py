@@ -1,21 +1,14 @@
 import json
-import sqlite3
 import stat
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
 
 import httpx
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
-from service.database.connection import Database
-from service.database.tables import metadata
-from service.database.upgrade import upgrade
 from tests.server import COMMAND, Server, assert_problem, eventually
 from tests.service.conftest import shop_spec, shop_table
 
@@ -65,17 +58,18 @@ def test_a_damaged_version_is_refused_and_the_current_one_serves_on(server, data
         served(server, "damaged"),
         "(SELECT id FROM versions WHERE name = 'damaged' AND version = 2)",
     )
-    with closing(
-        sqlite3.connect(server.folder / "data/database/registry.db", isolation_level=None)
-    ) as database:
-        database.execute(
+    with server.database() as connection:
+        connection.exec_driver_sql(
             f"UPDATE scorers SET artifact = substr(artifact, 1, 100) WHERE version_id = {second}"
         )
-        assert_problem(
-            server.put("/models/damaged/aliases/live", json={"version": 2}), 409, "damaged_artifact"
+    assert_problem(
+        server.put("/models/damaged/aliases/live", json={"version": 2}), 409, "damaged_artifact"
+    )
+    assert_problem(server.get(f"/effect?model=damaged@2&{USER}"), 503, "damaged_artifact")
+    with server.database() as connection:
+        connection.exec_driver_sql(
+            f"UPDATE aliases SET version_id = {second} WHERE name = 'damaged'"
         )
-        assert_problem(server.get(f"/effect?model=damaged@2&{USER}"), 503, "damaged_artifact")
-        database.execute(f"UPDATE aliases SET version_id = {second} WHERE name = 'damaged'")
     eventually(lambda: "the one before serves on" in server.log.read_text())
     assert served(server, "damaged") == before
 
@@ -172,15 +166,6 @@ def test_the_first_start_makes_a_private_key_and_the_command_line_makes_others(t
             False,
             True,
         )
-
-
-def test_the_migrations_build_exactly_the_tables(tmp_path):
-    database = Database(f"sqlite:///{tmp_path}/registry.db")
-    upgrade(database)
-    upgrade(database)
-    with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-    database.engine.dispose()
 
 
 def test_a_serving_process_loads_no_training_library():

@@ -1,0 +1,157 @@
+"""Real PostgreSQL, real Dask and a mock of S3, each on loopback and in processes of its own."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+
+PROGRAMS = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def family(process):
+    """A process that we started, and all of its descendants."""
+    root = psutil.Process(process.pid)
+    return [root, *root.children(recursive=True)]
+
+
+class Postgres:
+    def __init__(self, within=None):
+        self.within, self.port = within, free_port()
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        self.programs = Path(shutil.which("initdb") or debian[-1]).resolve().parent
+        # It refuses to run as root.
+        self.owner = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="postgres", dir=self.within))
+        if self.owner:
+            shutil.chown(self.folder, **self.owner)
+        command = [
+            self.programs / "initdb",
+            "--auth=trust",
+            "--username=tests",
+            "--no-sync",
+            "-Eutf8",
+        ]
+        subprocess.run(
+            [*command, "data"], cwd=self.folder, check=True, capture_output=True, **self.owner
+        )
+        self.start()
+        return self
+
+    def start(self):
+        command = [self.programs / "postgres", "-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", ""]
+        # A zone far from UTC shows any time that is stored without one.
+        command += ["-c", "timezone=Asia/Tokyo"]
+        with (self.folder / "log.txt").open("a") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, stderr=log, **self.owner)
+
+        def ready():
+            assert self.process.poll() is None, (self.folder / "log.txt").read_text()
+            with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
+                return True
+
+        eventually(ready, 60)
+
+    def crash(self):
+        """As a power cut would: no goodbyes, and recovery from the log at the next start."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(30)
+
+    def freeze(self):
+        """Connections stay open, and nothing answers."""
+        psutil.Process(self.process.pid).suspend()
+        for process in family(self.process):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+
+    def thaw(self):
+        for process in family(self.process)[::-1]:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.thaw()
+            self.crash()
+        shutil.rmtree(self.folder)
+
+    def url(self, name):
+        return f"postgresql://tests@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self):
+        name = f"t{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Bucket:
+    """`environment` points every client at the mock, with keys, so that none looks elsewhere."""
+
+    url = "s3://campaigns/tauserve"
+
+    def __init__(self):
+        self.port = free_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.endpoint,
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_MAX_ATTEMPTS": "1",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def __enter__(self):
+        self.process = subprocess.Popen(
+            [PROGRAMS / "moto_server", "--host", "127.0.0.1", "--port", str(self.port)],
+            env=os.environ | self.environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+        def made():
+            with suppress(httpx.TransportError):
+                return httpx.put(f"{self.endpoint}/campaigns", trust_env=False).is_success
+
+        eventually(made, 60)
+        return self
+
+    def names(self):
+        listing = httpx.get(f"{self.endpoint}/campaigns?list-type=2", trust_env=False).text
+        return {part.split("<")[0] for part in listing.split("<Key>tauserve/")[1:]}
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()

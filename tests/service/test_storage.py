@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import time
+from datetime import timedelta
+
+import polars as pl
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from service.housekeeping import sweep
+from tests.backends import Bucket
+from tests.server import Server, assert_problem
+from tests.service.conftest import shop_spec, shop_table
+
+
+def test_files_live_in_a_bucket_and_decisions_outlast_it(tmp_path):
+    server, table = Server(tmp_path, storage_url=Bucket.url, dask=""), shop_table(100)
+    with Bucket() as bucket:
+        server.environment |= bucket.environment
+        with server:
+            dataset = server.upload(table)
+            server.run("/jobs", **shop_spec(dataset, "m"))
+            server.ok("GET", "/models/m/versions/1/profit?price=1000&cost=100")
+            scores = server.run("/scores", model="m", dataset=dataset, keep=["age"])["dataset"]
+            scored = pl.read_parquet(server.get(f"/datasets/{scores}/download").content)
+            assert scored["age"].equals(table["age"])
+            server.ok("DELETE", f"/datasets/{scores}")
+            assert {name.split(".")[1] for name in bucket.names()} == {"parquet", "held_out"}
+            assert (len(bucket.names()), (tmp_path / "data/files").exists()) == (2, False)
+            bucket.process.kill()
+            bucket.process.wait()
+            for response in (
+                server.get(f"/datasets/{dataset}/download"),
+                server.post("/datasets?filename=a.csv", content="a\n1\n"),
+            ):
+                assert_problem(response, 503, "storage_unavailable")
+            server.ok("GET", "/effect?model=m&x.segment=loyal&x.age=30")
+            assert server.ok("GET", "/datasets")["total"] == 1
+
+
+def test_the_sweep_takes_what_a_kill_left_and_nothing_else(tmp_path):
+    with Server(tmp_path, "--no-jobs") as server:
+        recorded = f"{server.upload(shop_table(20))}.parquet"
+    code = (
+        "import os; from service.storage import *; storage = Storage(Settings())\n"
+        "with storage.scratch() as path, storage.scratch() as other:\n"
+        "    path.touch(); other.touch()\n"
+        f"    with storage.adding(path, 'unrecorded'), storage.removing('{recorded}'):\n"
+        "        os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], env=server.environment).returncode == -9
+    installation, files = server.installation(), tmp_path / "data/files"
+    (files / "a stranger's").touch()
+
+    def left():
+        return {path.name for path in files.rglob("*") if path.is_file()}
+
+    with installation.storage.scratch() as in_use:
+        in_use.touch()
+        # A commit whose answer was lost may have been made, so its file must stay for now.
+        with installation.storage.scratch() as path, pytest.raises(OperationalError):  # noqa: PT012
+            path.touch()
+            with installation.storage.adding(path, "in doubt"):
+                raise OperationalError(None, None, ConnectionError())
+        time.sleep(2.1)
+        sweep(installation)
+        assert [*(tmp_path / "data/scratch").iterdir()] == [in_use.parent]
+        assert left() == {recorded, "a stranger's", "unrecorded", "in doubt"}
+        sweep(installation, after=timedelta(0))
+        assert (left(), [*(files / "pending").iterdir()]) == ({recorded, "a stranger's"}, [])
+    installation.database.engine.dispose()
