@@ -38,6 +38,7 @@ LONGEST_ROW = 2**20
 _BLOCKS_IN_BATCH = 24
 _SAMPLE = 2**20
 _HEAD_ROWS = 200
+csv.field_size_limit(LONGEST_ROW)
 
 
 class _Unpacking(gzip.GzipFile):
@@ -45,6 +46,9 @@ class _Unpacking(gzip.GzipFile):
         chunk = super().read(size)
         refuse_if_swollen(Path(self.name).stat().st_size, self.tell())
         return chunk
+
+    # What a reader of text calls.
+    read1 = read
 
 
 def open_bytes(source: Path, filename: str) -> IO[bytes]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from models.encoding.columns import column_type, unnamed
@@ -25,7 +26,7 @@ from service.datasets.spellings import EMPTY
 from service.datasets.survey import ColumnSurvey, settle
 from service.errors import Problem
 
-_BATCH_ROWS = 65_536
+_BATCH_ROWS, _BATCH_CELLS, _BATCH_BYTES = 65_536, 2**24, 2**30
 _DELIMITED = (".csv", ".tsv", ".txt")
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|[合総总][計计]):?", re.IGNORECASE)
 _UNREADABLE = (
@@ -209,12 +210,34 @@ def _convert_text(file: DelimitedFile, target: Path) -> Summary:
     return summary
 
 
+def _refuse_repeated_text(source: Path, file: pyarrow.parquet.ParquetFile, rows: int) -> None:
+    """A dictionary holds a long text once, so no size in the file's header shows its copies."""
+    about, coded = file.metadata, set[str]()
+    for group in map(about.row_group, range(about.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+                coded.add(chunk.path_in_schema)
+    names = [name for name in file.schema_arrow.names if name in coded]
+    with pyarrow.parquet.ParquetFile(source, read_dictionary=names) as unexpanded:
+        for batch in unexpanded.iter_batches(rows, columns=names) if names else ():
+            texts = (column for column in batch.columns if pa.types.is_dictionary(column.type))
+            lengths = (pc.binary_length(text.dictionary).take(text.indices) for text in texts)
+            if sum(pc.sum(length, min_count=0).as_py() for length in lengths) > _BATCH_BYTES:
+                detail = f"{rows:,} rows unpack to over 1 GiB of text. Drop the longest columns."
+                raise Problem(413, "unpacked_too_large", detail)
+
+
 def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Summary:
     """The file's own types stand, unless `type` says otherwise."""
     with pyarrow.parquet.ParquetFile(source) as file:
         names, about = checked_names(file.schema_arrow.names), file.metadata
         _refuse_if_long(about.num_rows)
-        refuse_if_swollen(source.stat().st_size, about.num_rows * about.num_columns // 8)
+        unpacked = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
+        refuse_if_swollen(
+            source.stat().st_size, max(unpacked, about.num_rows * about.num_columns // 8)
+        )
+        rows = min(_BATCH_ROWS, _BATCH_CELLS // max(about.num_columns, 1))
+        _refuse_repeated_text(source, file, rows)
         declared = {survey.name: survey for survey in _surveys(names, options) if survey.declared}
 
         def typed(column: pl.Series) -> pl.Series:
@@ -223,7 +246,7 @@ def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Sum
             return survey.read(cells.cast(pl.String)) if survey else cells.alias(column.name)
 
         def batches() -> Iterator[pl.DataFrame]:
-            for batch in file.iter_batches(_BATCH_ROWS):
+            for batch in file.iter_batches(rows):
                 yield pl.DataFrame([*map(typed, pl.DataFrame(batch.rename_columns(names)))])
 
         return _write_surveyed(batches, [*declared.values()], {"decimal": "point"}, target)

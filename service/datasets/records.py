@@ -51,7 +51,6 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
     def records() -> Iterator[dict[str, Any]]:
         with io.TextIOWrapper(open_bytes(source, options.filename), encoding) as text:
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_ROW), ""), start=1):
-                refuse_if_swollen(source.stat().st_size, text.buffer.tell())
                 if len(line) == LONGEST_ROW:
                     raise row_too_long(f"Line {number:,}")
                 try:

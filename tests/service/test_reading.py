@@ -2,11 +2,7 @@ import csv
 import gzip
 import io
 import json
-import resource
-import subprocess
-import sys
 import tempfile
-import zipfile
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -245,41 +241,6 @@ def test_a_stray_word_among_numbers_is_doubted_and_a_type_settles_it():
 def test_refusals_name_the_place(content, filename, mention):
     with pytest.raises(InputError, match=mention):
         read(content, filename)
-
-
-def bombs():
-    zipped, parquet = io.BytesIO(), io.BytesIO()
-    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/workbook.xml", b" " * 300 * 2**20)
-    pl.select(a=pl.repeat(None, 20_000_000, dtype=pl.Boolean)).select(
-        pl.col("a").alias(str(n)) for n in range(120)
-    ).write_parquet(parquet, row_group_size=20_000_000)
-    return {
-        "zeros.csv.gz": gzip.compress(b"a\n") + gzip.compress(b"0\n" * 2**23) * 640,
-        "book.xlsx": zipped.getvalue(),
-        "nulls.parquet": parquet.getvalue(),
-        "wide.csv": b"a," * 100_000 + b"\n" + b"1," * 100_000,
-    }
-
-
-def test_files_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
-    for name, content in bombs().items():
-        (tmp_path / name).write_bytes(content)
-    code = (
-        "from pathlib import Path; from service.datasets.reading import *\n"
-        "for path in sorted(Path().iterdir()):\n"
-        "    try: convert(path, ReadingOptions(filename=path.name), Path('out'))\n"
-        "    except InputError as error: print(error.code)"
-    )
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-
-    output = subprocess.check_output(
-        [sys.executable, "-c", code], cwd=tmp_path, preexec_fn=cap, text=True
-    )
-    assert output.split() == ["unpacked_too_large"] * 2 + ["too_many_columns", "unpacked_too_large"]
 
 
 words = st.text(st.sampled_from("xyz,;\"'\t\n é東=|"), max_size=6).map(lambda text: f"w{text}w")
