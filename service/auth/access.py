@@ -5,13 +5,18 @@ import re
 from service.auth.keys import Role
 from service.errors import Problem
 
-PUBLIC_PATHS = frozenset({"/health/live", "/health/ready", "/openapi.json", "/docs"})
+SIGN_IN = "/sign-in"
+PUBLIC_PATHS = frozenset(
+    {"/health/live", "/health/ready", "/openapi.json", "/docs", SIGN_IN, "/sign-out"}
+)
+PUBLIC_FOLDER = "/static/"
 
 _ASKING = "(GET|POST) /(effect|decide)"
 _ALLOWED = {
     "serving": re.compile(f"{_ASKING}|POST /outcomes"),
+    # The pages store nothing themselves: they make their changes through the API.
     "viewer": re.compile(
-        f"{_ASKING}|GET /(?!keys).*|POST /(jobs/check|policies/preview)", re.DOTALL
+        f"{_ASKING}|GET /(?!keys).*|POST /(jobs/check|policies/preview|ui/.*)", re.DOTALL
     ),
     # The jobs route shows this role only its imports.
     "features": re.compile(

@@ -6,6 +6,7 @@ import time
 from sqlalchemy import select
 
 from service.auth.keys import Caller, admin_key, digest
+from service.auth.sessions import SessionSigner
 from service.database.tables import keys
 from service.errors import Problem
 from service.installation import Installation
@@ -18,9 +19,9 @@ _MAX_KNOWN = 10_000
 class Keyring:
     def __init__(self, installation: Installation) -> None:
         self._database = installation.database
-        self._admin = {
-            digest(admin_key(installation.settings)[0].encode()): Caller("admin", "admin")
-        }
+        admin = admin_key(installation.settings)[0]
+        self._admin = {digest(admin.encode()): Caller("admin", "admin")}
+        self._signer = SessionSigner(admin)
         self._by_digest = self._admin
         self._read_at = 0.0
         self._reading = asyncio.Lock()
@@ -44,17 +45,35 @@ class Keyring:
         if current != self._by_digest or len(self.known) > _MAX_KNOWN:
             self._by_digest, self.known = current, {}
 
-    async def identify(self, header: bytes) -> Caller:
-        scheme, _, key = header.partition(b" ")
-        if scheme.lower() != b"bearer" or not key.strip():
-            raise Problem(401, "key_required", "Send a key, as `Authorization: Bearer KEY`.")
-        wanted, asked_at = digest(key.strip()), time.monotonic()
+    async def _holder(self, wanted: str) -> Caller | None:
+        asked_at = time.monotonic()
         if wanted not in self._by_digest:
             async with self._reading:
                 if self._read_at < asked_at:
                     await asyncio.sleep(self._read_at + _RECHECK_SECONDS - time.monotonic())
                     await self._reload()
-        if (caller := self._by_digest.get(wanted)) is None:
+        return self._by_digest.get(wanted)
+
+    async def _known_holder(self, wanted: str) -> Caller:
+        if (caller := await self._holder(wanted)) is None:
             raise Problem(401, "bad_key", "The key is unknown or revoked. An admin can make one.")
+        return caller
+
+    async def identify(self, header: bytes) -> Caller:
+        scheme, _, key = header.partition(b" ")
+        if scheme.lower() != b"bearer" or not key.strip():
+            raise Problem(401, "key_required", "Send a key, as `Authorization: Bearer KEY`.")
+        caller = await self._known_holder(digest(key.strip()))
         self.known[header] = caller
+        return caller
+
+    async def open_session(self, key: str) -> tuple[Caller, str]:
+        """The key's holder, and a cookie that stands for the key."""
+        wanted = digest(key.strip().encode())
+        return await self._known_holder(wanted), self._signer.issue(wanted)
+
+    async def resume_session(self, cookie: str) -> Caller:
+        wanted = self._signer.key_digest(cookie)
+        if wanted is None or (caller := await self._holder(wanted)) is None:
+            raise Problem(401, "session_ended", "The session has ended. Sign in again.")
         return caller

@@ -1,5 +1,6 @@
 """A first look: a simulated campaign goes through the real API."""
 
+import shlex
 import threading
 import time
 from collections.abc import Iterator
@@ -17,10 +18,10 @@ from rich.table import Table
 from models.errors import InputError
 from service.auth.keys import admin_key, admin_key_file
 from service.cli.processes import exit_on_sigterm, listen, prepare, server_config
-from service.jobs.queue import ACTIVE
+from service.cli.progress import Job, follow
 from service.jobs.supervisor import supervising
 
-MODEL, PRICE, COST = "demo", 1000, 100
+MODEL, POLICY, PRICE, COST = "demo", "demo-ads", 1000, 100
 _USERS = {
     "New, on the free plan": {"age": 28, "plan": "free", "visits": 2},
     "Older, on the free plan": {"age": 67, "plan": "free", "visits": 2},
@@ -44,10 +45,10 @@ def simulate_campaign(rows: int = 30_000) -> pl.DataFrame:
     visits, shown = rng.poisson(np.where(plan == "pro", 11, 3)), rng.random(rows) < 0.5
     without, with_ad = true_chances(age, plan, visits)
     bought = rng.random(rows) < np.where(shown, with_ad, without)
-    group = np.where(shown, "ad", "holdout")
-    return pl.DataFrame(
-        {"age": age, "plan": plan, "visits": visits, "group": group, "purchase": 1 * bought}
-    )
+    annoyed = rng.random(rows) < 0.01 + 0.04 * (shown & (plan != "free"))
+    features = {"age": age, "plan": plan, "visits": visits}
+    outcomes = {"purchase": 1 * bought, "unsubscribe": 1 * annoyed}
+    return pl.DataFrame(features | {"group": np.where(shown, "ad", "holdout")} | outcomes)
 
 
 @contextmanager
@@ -67,6 +68,13 @@ def _serving(port: int) -> Iterator[tuple[str, threading.Thread]]:
         thread.join()
 
 
+def _run(api: httpx.Client, console: Console, title: str, path: str, spec: dict[str, Any]) -> Any:
+    def later(job: Job) -> Any:
+        return api.get(f"/jobs/{job['id']}", params={"wait": 0.3}).raise_for_status().json()
+
+    return follow(api.post(path, json=spec).raise_for_status().json(), later, title, console)
+
+
 def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
     campaign = simulate_campaign()
     campaign.write_csv(file)
@@ -77,19 +85,28 @@ def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
         "dataset": uploaded.raise_for_status().json()["id"],
         "treatment": "group",
         "control": "holdout",
-        "outcomes": ["purchase"],
+        "outcomes": ["purchase", "unsubscribe"],
         "features": ["age", "plan", "visits"],
         "randomized": True,
         "promote": True,
     }
-    job = api.post("/jobs", json=spec).raise_for_status().json()
-    with console.status("Training") as status:
-        while job["status"] in ACTIVE:
-            status.update(f"Training: {job['progress']:.0%}, {job['stage'] or 'getting ready'}")
-            job = api.get(f"/jobs/{job['id']}", params={"wait": 0.3}).raise_for_status().json()
-    if job["status"] != "succeeded":
-        raise InputError("demo_failed", f"The job {job['status']}: {job['error']}")
-    return dict(api.get(f"/models/{MODEL}/versions/{job['result']['version']}").json())
+    made = _run(api, console, "Training", "/jobs", spec)
+    return dict(api.get(f"/models/{MODEL}/versions/{made['version']}").json())
+
+
+def _make_policy(api: httpx.Client, console: Console) -> None:
+    spec = {
+        "name": POLICY,
+        "model": MODEL,
+        "method": "auto",
+        "values": {"purchase": PRICE},
+        "cost": COST,
+        "guardrails": {"unsubscribe": {"max": 0.005}},
+        "promote": True,
+    }
+    policy = _run(api, console, "Making a policy", "/policies", spec)
+    console.print(f"\nThe policy {POLICY} earns {policy['value']['estimate']:.0f} a user:")
+    console.print(api.get(f"/policies/{POLICY}/versions/{policy['version']}/export").text.rstrip())
 
 
 def _decisions(api: httpx.Client) -> Table:
@@ -109,39 +126,42 @@ def _decisions(api: httpx.Client) -> Table:
     return table
 
 
+def _show_verdict(version: dict[str, Any], console: Console) -> None:
+    lines = [line for line in version["leaderboard"] if line["outcome"] == "purchase"]
+    blend = ", ".join(f"{line['weight']:.0%} {line['id']}" for line in lines if line["weight"])
+    console.print(f"Of {len(lines)} candidates, CF-CV chose {blend}.")
+    console.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
+
+
 def run_demo(port: int, *, then_exit: bool) -> None:
     exit_on_sigterm()
     console, installation = Console(highlight=False, markup=False), prepare("warning")
     settings = installation.settings
+    key, is_new = admin_key(settings)
+    kept = "$TAUSERVE_ADMIN_KEY"
+    if not settings.admin_key:
+        kept = f"$(cat {shlex.quote(str(admin_key_file(settings).resolve()))})"
     console.print("Starting. The first start also compiles, which takes half a minute.")
     with supervising(installation), _serving(port) as (url, thread):
-        headers = {"Authorization": f"Bearer {admin_key(settings)[0]}"}
+        headers = {"Authorization": f"Bearer {key}"}
         with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as api:
             version = _train(api, console, settings.data_dir / "campaign.csv")
-            blend = (
-                f"{line['weight']:.0%} {line['id']}"
-                for line in version["leaderboard"]
-                if line["weight"]
-            )
-            console.print(
-                f"Of {len(version['leaderboard'])} candidates, CF-CV chose {', '.join(blend)}."
-            )
-            console.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
+            _show_verdict(version, console)
             console.print(
                 f"If a purchase is worth {PRICE} and the ad costs {COST}:", _decisions(api)
             )
-        key = (
-            "$TAUSERVE_ADMIN_KEY"
-            if settings.admin_key
-            else f"$(cat '{admin_key_file(settings).resolve()}')"
-        )
-        query = f"model={MODEL}&x.age=28&x.plan=free&x.visits=2&price={PRICE}&cost={COST}"
+            _make_policy(api, console)
+        prices = f"price={PRICE}&cost={COST}"
+        question = f"{url}/decide?model={MODEL}&x.age=28&x.plan=free&x.visits=2&{prices}"
         console.print(
-            "\nAsk for yourself" + (", once `tauserve serve` is running:" if then_exit else ":")
-        )
-        console.print(
-            f'curl -H "Authorization: Bearer {key}" "{url}/decide?{query}"', soft_wrap=True
+            "\nAsk for yourself" + (", once `tauserve serve` is running:" if then_exit else ":"),
+            f'curl -H "Authorization: Bearer {kept}" "{question}"',
+            "" if then_exit else f"\nServing on {url} until Ctrl-C.",
+            f"Sign in with the key {key}" if is_new else f"To see the key, run: echo {kept}",
+            "The report, with its segments and the policy tuner:",
+            f"{url}/ui/models/{MODEL}/{version['version']}?{prices}",
+            sep="\n",
+            soft_wrap=True,
         )
         if not then_exit:
-            console.print(f"\nServing on {url}, with the routes at {url}/docs. Ctrl-C stops it.")
             thread.join()

@@ -9,13 +9,16 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPMethod
+from urllib.parse import urlencode
 
 from sqlalchemy.exc import OperationalError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.auth.access import PUBLIC_PATHS, authorise
+from service.auth.access import PUBLIC_FOLDER, PUBLIC_PATHS, SIGN_IN, authorise
 from service.auth.keyring import Keyring
+from service.auth.keys import Caller
+from service.auth.sessions import Headers, refuse_cross_site, session_cookie
 from service.errors import Problem
 from service.http.metrics import count_request
 from service.http.responses import respond, respond_with_problem
@@ -28,6 +31,17 @@ log = logging.getLogger(__name__)
 def too_large(limit: int) -> Problem:
     detail = f"The body is over this route's limit of {limit:,} bytes. Send it in parts."
     return Problem(413, "body_too_large", detail)
+
+
+async def _refuse(scope: Scope, headers: Headers, send: Send, error: Exception) -> int:
+    """A person who opens a page with no session is sent to sign in, and back again."""
+    opens_page = scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b"")
+    if not (opens_page and isinstance(error, Problem) and error.status == 401):
+        return await respond_with_problem(send, error)
+    wanted = (scope["raw_path"] + b"?" + scope["query_string"]).removesuffix(b"?")
+    location = f"{SIGN_IN}?{urlencode({'next': wanted})}"
+    await respond(send, 303, b"", b"text/plain", [(b"location", location.encode())])
+    return 303
 
 
 class Gate:
@@ -50,9 +64,9 @@ class Gate:
         headers = dict(scope["headers"])
         shortcut = self.shortcuts.get(path) if method == "GET" else None
         try:
-            if path not in PUBLIC_PATHS:
+            if shortcut or not (path in PUBLIC_PATHS or path.startswith(PUBLIC_FOLDER)):
                 header = headers.get(b"authorization", b"")
-                caller = self.keyring.known.get(header) or await self.keyring.identify(header)
+                caller = self.keyring.known.get(header) or await self._identify(scope, headers)
                 scope["caller"] = caller
                 authorise(caller.role, method, path)
             if shortcut:
@@ -63,7 +77,7 @@ class Gate:
                 )
         except Exception as error:
             # The framework raises an unexpected error again after answering it.
-            status = scope.get("status") or await respond_with_problem(send, error)
+            status = scope.get("status") or await _refuse(scope, headers, send, error)
             if status < 500 and "status" in scope:
                 raise
         seconds = time.perf_counter() - start
@@ -71,6 +85,15 @@ class Gate:
             count_request(method, path, status, seconds)
         else:
             self._record(scope, status, seconds)
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Caller:
+        header = headers.get(b"authorization", b"")
+        if header.lower().startswith(b"bearer") or (cookie := session_cookie(headers)) is None:
+            return await self.keyring.identify(header)
+        # A policy's decision is logged, so asking for one is a write too.
+        if scope["method"] != "GET" or scope["path"] == "/decide":
+            refuse_cross_site(headers)
+        return await self.keyring.resume_session(cookie)
 
     async def _forward(self, scope: Scope, receive: Receive, send: Send, length: int) -> int:
         limit = self.body_limits.get(scope["path"], BODY_LIMIT)
@@ -97,7 +120,7 @@ class Gate:
         # The route's pattern, since a path can hold a user's id.
         route = getattr(scope.get("route"), "path", "unmatched")
         count_request(method, route, status, seconds)
-        routine = route in self.shortcuts or route.startswith(("/health", "/metrics"))
+        routine = route in self.shortcuts or route.startswith(("/health", "/metrics", "/static"))
         fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 4)}
         fields["key"] = getattr(scope.get("caller"), "name", None)
         log.log(logging.DEBUG if routine else logging.INFO, "request", extra={"fields": fields})

@@ -3,7 +3,33 @@
 from fastapi import FastAPI
 
 from service.auth.keyring import Keyring
+from service.pages import (
+    assets,
+    decisions,
+    overview,
+    policies,
+    reference,
+    reports,
+    segments,
+    signing_in,
+    training,
+)
+
+# The overview goes last: it answers for any address under /ui that the others do not.
+_MODULES = (
+    assets,
+    signing_in,
+    reference,
+    training,
+    reports,
+    segments,
+    policies,
+    decisions,
+    overview,
+)
 
 
 def add_pages(app: FastAPI, keyring: Keyring) -> None:
     app.state.keyring = keyring
+    for module in _MODULES:
+        app.include_router(module.router, include_in_schema=False)

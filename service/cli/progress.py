@@ -1,0 +1,39 @@
+"""Shows a job's progress until it ends."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from models.errors import InputError
+from service.jobs.queue import ACTIVE
+
+Job = dict[str, Any]
+# Where nothing can be redrawn, as in a log, a line is written at each such step.
+_STEP = 0.2
+
+
+def progress_bar(console: Console) -> Progress:
+    words = TextColumn("{task.description}", markup=False)
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), words
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def follow(job: Job, later: Callable[[Job], Job], title: str, console: Console) -> Any:
+    """The job's result. `later` waits a moment, and gives the job as it then is."""
+    written = -1
+    with progress_bar(console) as bar:
+        task = bar.add_task(title, total=1)
+        while job["status"] in ACTIVE:
+            words = f"{title}: {job['stage'] or 'getting ready'}"
+            bar.update(task, completed=job["progress"], description=words)
+            if not console.is_terminal and (step := job["progress"] // _STEP) > written:
+                written = step
+                console.print(f"{words} ({job['progress']:.0%})")
+            job = later(job)
+    if job["status"] != "succeeded":
+        raise InputError(
+            **job["error"] or {"code": "cancelled", "detail": "The job was cancelled."}
+        )
+    return job["result"]

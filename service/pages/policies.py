@@ -1,0 +1,62 @@
+"""The tuner that shapes a policy, and the page of a stored one."""
+
+from fastapi import Request, Response
+
+from models.trees import branches
+from service.http.conventions import Installed
+from service.pages.rendering import page_router, render
+from service.pages.subjects import Model, Policy, model_version
+from service.pages.trees import drawn
+from service.policies.specs import MAX_DEPTH, PreviewSpec
+from service.policies.work import PolicyRequest
+from service.registry.references import Reference
+from service.registry.stored_models import find_model
+
+router = page_router("/ui")
+
+
+@router.get("/models/{name}/{version}/tuner")
+def tune_new_policy(model: Model, request: Request) -> Response:
+    terms = PreviewSpec.model_construct(model=model["reference"], values={}, method="auto")
+    return render(request, "tuner", subject=model, model=model, terms=terms, max_depth=MAX_DEPTH)
+
+
+@router.get("/policies/{name}/{version}/tuner")
+def tune_stored_policy(policy: Policy, request: Request) -> Response:
+    terms, model = PreviewSpec.model_validate(policy["spec"]), policy["source"]
+    return render(request, "tuner", subject=policy, model=model, terms=terms, max_depth=MAX_DEPTH)
+
+
+@router.post("/preview")
+def show_preview(spec: PreviewSpec, request: Request, installation: Installed) -> Response:
+    asked = PolicyRequest(installation, spec)
+    policy = asked.find()
+    tree, books = policy.tree, policy.books
+    return render(
+        request,
+        "parts/policy",
+        report=policy.report,
+        terms=spec,
+        tree=None if tree is None else drawn(tree, books.table, books.card),
+        model=model_version(asked.model.name, asked.model.version, installation),
+    )
+
+
+@router.get("/policies/{name}/{version}")
+def show_policy(policy: Policy, request: Request, installation: Installed) -> Response:
+    tree = None
+    if policy["tree"] is not None:
+        with installation.database.read() as connection:
+            source = Reference("model", policy["model"], policy["model_version"])
+            stored = find_model(connection, source)
+        table = stored.held_out(installation.storage)
+        tree = drawn(branches.from_json(policy["tree"]), table, stored.card)
+    return render(
+        request,
+        "policy",
+        subject=policy,
+        report=policy,
+        terms=PreviewSpec.model_validate(policy["spec"]),
+        tree=tree,
+        model=policy["source"],
+    )

@@ -1,0 +1,82 @@
+"""A model's report: as a page, as the parts that the page redraws, and as one file."""
+
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import Request, Response
+
+from models.errors import InputError
+from service.http.conventions import Installed
+from service.installation import Installation
+from service.pages import assets
+from service.pages.rendering import OWN_QUERY, hash_source, page_router, render
+from service.pages.subjects import Model, Version
+from service.registry.reports import get_curve, get_profit
+from service.serving.query import read_query
+from service.serving.questions import Profit
+
+router = page_router("/ui/models/{name}/{version}")
+# The file cannot ask the server for another feature, so it carries those that matter most.
+_CURVES_IN_FILE = 12
+
+
+def _question(model: Version, request: Request) -> dict[str, Any]:
+    """The outcome and the prices, which the address holds as `/profit` takes them."""
+    question = Profit.model_validate(read_query(request.scope["query_string"], features=False)[0])
+    outcome = question.outcome or model["outcomes"][0]["name"]
+    if outcome not in model["binary"] or question.learner is not None:
+        detail = "A report is on the selected model and one of its outcomes. Check the address."
+        raise InputError("invalid_request", detail)
+    return {"prices": question, "outcome": outcome, "binary": model["binary"][outcome]}
+
+
+def _curves(installation: Installation, model: Version, outcome: str, most: int) -> list[Any]:
+    ranked = model["evaluation"][outcome]["importance"][:most]
+    return [
+        get_curve(model["name"], model["version"], line["feature"], installation, outcome)
+        for line in ranked
+    ]
+
+
+@router.get("", openapi_extra=OWN_QUERY)
+def show_report(model: Model, request: Request, installation: Installed) -> Response:
+    question = _question(model, request)
+    curves = _curves(installation, model, question["outcome"], 1)
+    return render(request, "report", subject=model, curves=curves, **question)
+
+
+@router.get("/money", openapi_extra=OWN_QUERY)
+def show_money(model: Model, request: Request, installation: Installed) -> Response:
+    profit = get_profit(model["name"], model["version"], request, installation)
+    return render(request, "parts/money", valuation=profit, model=model)
+
+
+@router.get("/curve")
+def show_curve(
+    model: Model, feature: str, outcome: str, request: Request, installation: Installed
+) -> Response:
+    curve = get_curve(model["name"], model["version"], feature, installation, outcome)
+    return render(request, "parts/curve", curve=curve, binary=model["binary"][curve["outcome"]])
+
+
+@router.get("/download", openapi_extra=OWN_QUERY)
+def download_report(model: Model, request: Request, installation: Installed) -> Response:
+    question = _question(model, request)
+    priced = question["prices"].price is not None
+    style, scripts = assets.text_of("site.css"), [*map(assets.text_of, (assets.PLOTLY, "chart.js"))]
+    policy = (
+        f"default-src 'none'; script-src {' '.join(map(hash_source, scripts))}; "
+        f"style-src {hash_source(style)} {hash_source('')}; base-uri 'none'; form-action 'none'"
+    )
+    response = render(
+        request,
+        "report_file",
+        subject=model,
+        curves=_curves(installation, model, question["outcome"], _CURVES_IN_FILE),
+        valuation=priced and get_profit(model["name"], model["version"], request, installation),
+        inline={"style": style, "scripts": scripts, "policy": policy},
+        **question,
+    )
+    filename = quote(f"{model['name']}-{model['version']}.html")
+    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{filename}"
+    return response

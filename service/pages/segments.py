@@ -1,0 +1,32 @@
+"""A model as a few segments of users. They are found at once and not stored, as a preview is."""
+
+from fastapi import Request, Response
+
+from models.policies.segments import segments
+from service.http.conventions import Installed
+from service.pages.bars import Scale
+from service.pages.rendering import page_router, render
+from service.pages.subjects import Model
+from service.policies.specs import MAX_DEPTH, SegmentsSpec
+from service.policies.work import explained
+
+router = page_router("/ui/models/{name}/{version}/segments")
+
+
+@router.get("")
+def show_segments(model: Model, request: Request) -> Response:
+    return render(request, "segments", subject=model, max_depth=MAX_DEPTH)
+
+
+@router.get("/leaves")
+def show_leaves(
+    model: Model, max_depth: int, request: Request, installation: Installed
+) -> Response:
+    spec = SegmentsSpec(model=model["reference"], max_depth=max_depth)
+    stored, followed = explained(installation, spec)
+    arms = segments(stored.held_out(installation.storage), stored.card, followed, spec.max_depth)
+    outcomes, scales = list(model["binary"]), {}
+    for arm, leaves in arms.items():
+        leaves.sort(key=lambda leaf: -(leaf["effects"][outcomes[0]]["estimate"] or 0))
+        scales[arm] = {name: Scale(leaf["effects"][name] for leaf in leaves) for name in outcomes}
+    return render(request, "parts/leaves", model=model, arms=arms, scales=scales)

@@ -1,0 +1,54 @@
+// Requests to our own server, and how their failures are shown.
+
+export const UNREACHABLE = "The server did not answer. Check your connection, and try again.";
+
+/** The error for an answer that is not a success. If the session has ended, signs in again. */
+export function refusal(status, text) {
+  if (status === 401) {
+    location.assign(`/sign-in?${new URLSearchParams({ next: location.pathname + location.search })}`);
+  }
+  try {
+    return new Error(JSON.parse(text).detail);
+  } catch {
+    return new Error(`The server answered with status ${status}. Try again.`);
+  }
+}
+
+export async function send(method, address, body) {
+  const content = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(address, { method, ...content }).catch(() => {
+    throw new Error(UNREACHABLE);
+  });
+  if (!response.ok) throw refusal(response.status, await response.text());
+  return response;
+}
+
+/** Messages quote users' text, so they never go in as HTML. Backticks mark the names of fields. */
+export function showFailure(target, error) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice error" });
+  error.message.split(/`([^`]+)`/).forEach((text, at) => {
+    notice.append(at % 2 ? Object.assign(document.createElement("code"), { textContent: text }) : text);
+  });
+  target.replaceChildren(notice);
+}
+
+/** Runs what a button does, once at a time, and shows a failure in `target`. */
+export async function attempt(button, target, action) {
+  button.disabled = true;
+  target.replaceChildren();
+  try {
+    await action();
+  } catch (error) {
+    showFailure(target, error);
+    target.scrollIntoView({ block: "nearest" });
+  } finally {
+    button.disabled = false;
+  }
+}
+
+/** Queues a job and opens its page. It waits there, so that a second click cannot queue another. */
+export async function startJob(address, fields) {
+  const job = await (await send("POST", address, fields)).json();
+  location.assign(`/ui/jobs/${job.id}`);
+  await new Promise((resume) => addEventListener("pageshow", resume, { once: true }));
+}

@@ -1,0 +1,54 @@
+"""The version of a model or policy that a page is about, with what its header shows."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends
+from sqlalchemy import Connection
+
+from service.http.conventions import Installed
+from service.installation import Installation
+from service.registry import store
+from service.registry.references import LIVE, Kind, Reference
+from service.registry.routes import Number
+
+Version = dict[str, Any]
+FOLDERS = {"model": "models", "policy": "policies"}
+
+
+def address(kind: Kind, name: str, version: int) -> str:
+    return f"/ui/{FOLDERS[kind]}/{name}/{version}"
+
+
+def shown_version(connection: Connection, kind: Kind, name: str) -> int:
+    """The live version, or the latest if there is none."""
+    known = store.describe(connection, kind, name)
+    return int(known["aliases"].get(LIVE, known["versions"][0]["version"]))
+
+
+def _read(installation: Installation, kind: Kind, name: str, version: int) -> Version:
+    with installation.database.read() as connection:
+        details = store.version_details(connection, Reference(kind, name, version))
+        live = store.aliases_of(connection, kind, name).get(LIVE)
+    return details | {
+        "kind": kind,
+        "live": live,
+        "reference": f"{name}@{version}",
+        "address": address(kind, name, version),
+        "api": f"/{FOLDERS[kind]}/{name}",
+    }
+
+
+def model_version(name: str, version: Number, installation: Installed) -> Version:
+    model = _read(installation, "model", name, version)
+    return model | {"binary": {outcome["name"]: outcome["binary"] for outcome in model["outcomes"]}}
+
+
+def policy_version(name: str, version: Number, installation: Installed) -> Version:
+    policy = _read(installation, "policy", name, version)
+    return policy | {
+        "source": model_version(policy["model"], policy["model_version"], installation)
+    }
+
+
+Model = Annotated[Version, Depends(model_version)]
+Policy = Annotated[Version, Depends(policy_version)]

@@ -1,0 +1,136 @@
+"""Figures as a reader with no statistics would have them written."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import NormalDist
+from typing import Any, Literal
+
+from markupsafe import Markup, escape
+
+Figure = Mapping[str, Any]  # an estimate with its interval
+UNKNOWN = "–"
+_DIGITS = 3
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    """Three significant digits, but every digit before the point."""
+    if value is None or not math.isfinite(value):
+        return UNKNOWN
+    if abs(value) < 1e-12:
+        return "0"
+    decimals = max(0, _DIGITS - 1 - math.floor(math.log10(abs(value))))
+    text = f"{abs(value):,.{decimals}f}"
+    text = text.rstrip("0").rstrip(".") if decimals else text
+    return ("−" if value < 0 else "+" * signed) + text
+
+
+def signed(value: float | None) -> str:
+    return number(value, signed=True)
+
+
+def exact(value: float | None, unit: float = 1) -> str:
+    """What someone typed, to be shown or edited again without rounding."""
+    return "" if value is None else f"{value / unit:.12g}"
+
+
+def percent(share: float | None) -> str:
+    """Only all and none are written as 100% and 0%."""
+    if share is None:
+        return UNKNOWN
+    if 1e-9 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1 - 1e-9:
+        return "over 99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def effect(value: float | None, binary: bool = False) -> str:
+    """A change in a yes/no outcome is in percentage points."""
+    return f"{signed(100 * value)} points" if binary and value is not None else signed(value)
+
+
+def _as_sure(value: float, figure: Figure, binary: bool) -> str:
+    """With no more decimals than two digits of the figure's margin of error take."""
+    unit, (low, high) = 100 if binary else 1, figure["interval"] or (0, 0)
+    if not 1e-9 < (margin := unit * (high - low) / 2) < math.inf:
+        return signed(unit * value)
+    decimals = max(0, 1 - math.floor(math.log10(margin)))
+    return f"{unit * value:+,.{decimals}f}".replace("-", "−")
+
+
+def measured(figure: Figure, binary: bool = False) -> str:
+    if figure["estimate"] is None:
+        return UNKNOWN
+    return _as_sure(figure["estimate"], figure, binary) + " points" * binary
+
+
+def span(figure: Figure, binary: bool = False) -> str:
+    if figure["interval"] is None:
+        return "too few users to tell"
+    return " to ".join(_as_sure(end, figure, binary) for end in figure["interval"])
+
+
+def roughly(value: float) -> str:
+    return signed(float(f"{value:.{_DIGITS}g}"))
+
+
+def direction(figure: Figure) -> Literal["up", "down", "unclear"]:
+    low, high = figure["interval"] or (0, 0)
+    return "up" if low > 0 else "down" if high < 0 else "unclear"
+
+
+def gap_to_best(line: Mapping[str, Any]) -> Figure:
+    """A leaderboard's line as a figure."""
+    gap, error = line["behind_best"], line["standard_error"]
+    known = gap is not None and error is not None and math.isfinite(error)
+    return {"estimate": gap, "interval": (gap - _Z * error, gap + _Z * error) if known else None}
+
+
+def moment(time: datetime | str) -> str:
+    time = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return f"{time.day} {time:%b %Y, %H:%M} UTC"
+
+
+def with_code(detail: str) -> Markup:
+    """The API's messages put the names of fields between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(detail))))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Targeting beside the best choice that needs no model."""
+
+    arm: str | None  # given to everyone; None for treating no one
+    lead: Figure
+    same: bool
+
+
+def standing(valuation: Mapping[str, Any]) -> Standing:
+    baselines = valuation["baselines"]
+    choices = {None: baselines["no_one"], **baselines["everyone"]}
+    best = max(choices, key=lambda arm: choices[arm]["estimate"])
+    lead = choices[best]["policy_lead"]
+    return Standing(best, lead, lead["estimate"] == 0 and not lead["standard_error"])
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        number,
+        signed,
+        exact,
+        percent,
+        effect,
+        measured,
+        span,
+        roughly,
+        direction,
+        gap_to_best,
+        moment,
+        with_code,
+    )
+}
