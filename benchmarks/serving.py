@@ -28,6 +28,7 @@ import polars as pl
 from econml.metalearners import TLearner
 from lightgbm import LGBMRegressor
 
+from benchmarks.dose_simulations import simulate_dose
 from benchmarks.ours import train
 from benchmarks.simulations import simulate
 from models.card import PREDICTIONS
@@ -98,6 +99,25 @@ def peer(command: str, health: str, **environment):
 def prepare_ours(folder: Path, case) -> None:
     with Server(folder) as server:
         train(server, case, "default")
+        dose = simulate_dose("bump", 0, case.features.height)
+        table = dose.table().with_columns(
+            case.features[:, 10:].to_series(j).alias(f"x{10 + j}")
+            for j in range(case.features.width - 10)
+        )
+        server.run(
+            "/jobs",
+            model="dose",
+            dataset=server.upload(table),
+            **dose.roles() | {"features": case.features.columns},
+        )
+        server.run(
+            "/policies",
+            name="logged",
+            model="default",
+            values={"y": PRICES["price"]},
+            cost=PRICES["cost"],
+            explore=0.1,
+        )
         # So slow a rate that early stopping keeps all 200 trees.
         params = {
             "base": "boosted",
@@ -177,6 +197,21 @@ def main() -> None:
                     server.port,
                     [f"/decide?model={model}&{query}" for query in inline],
                 )
+            measure(
+                "tauserve, a dose",
+                server.port,
+                [f"/decide?model=dose&cost_per_dose=50&{query}" for query in inline],
+            )
+            users = [query.partition("&price")[0] for query in inline]
+            measure(
+                "tauserve, a policy, every decision a new draw",
+                server.port,
+                [
+                    f"/decide?policy=logged&user_id={n}&{users[n % len(users)]}"
+                    for n in range(USERS // 2)
+                ],
+                warm=False,
+            )
             ids = np.random.default_rng(1).permutation(USERS)[: USERS // 2]
             stored = [f"/decide?model=default&user_id={user}&{urlencode(PRICES)}" for user in ids]
             measure("tauserve, recent users", server.port, stored[:RECENT_USERS])

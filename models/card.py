@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from models.encoding.features import Feature
+from models.scorers.algebra import at_options, bounded, contrasts
+from models.scorers.nodes import Scorer
+from models.treatments import Treatments
 
 # Within an outcome, artifacts go by a candidate's id or by one of these names.
 SELECTED = "selected"
@@ -36,7 +39,15 @@ class OutcomeCard:
 
 
 @dataclass(frozen=True)
-class ModelCard:
-    arms: tuple[str, ...]  # the control first
+class ModelCard(Treatments):
+    """With a menu, the stored predictions are responses."""
+
     features: tuple[Feature, ...]
     outcomes: tuple[OutcomeCard, ...]  # the default first
+
+    def effects(self, predictions: Scorer, outcome: OutcomeCard) -> Scorer:
+        """A column for each treated option."""
+        if self.menu is None:
+            return predictions
+        responses = at_options(predictions, self.menu.encode(self.options), len(self.features))
+        return bounded(contrasts(responses), binary=outcome.binary)

@@ -11,7 +11,7 @@ from models.regression.design import Design
 
 def balance(problem: Problem, design: Design, received: Floats | None) -> list[dict[str, Any]]:
     """Each input's largest gap between an arm and the control, in standard deviations."""
-    member = np.eye(len(problem.arms), dtype=np.float32)[problem.arm]
+    member = (problem.arm[:, None] == np.arange(len(problem.arms))).astype(np.float32)
     spread = np.maximum(design.matrix[design.sample].std(axis=0), 1e-12)
 
     def gaps(weight: Floats) -> list[float]:

@@ -11,9 +11,10 @@ from models.card import rival_id
 from models.errors import Notice, shown
 from models.evaluation import diagnostics
 from models.evaluation.balance import balance
+from models.evaluation.dose_curves import dose_curves
 from models.evaluation.ranking import Ranking, heterogeneity, varies
 from models.evaluation.verdict import Evidence, verdict
-from models.learners.study import Nuisances, Study
+from models.learners.study import Nuisances, ResponseNuisances, Study
 from models.problem.leaks import has_few_events
 from models.scorers.nodes import Scorer
 from models.selection.criteria import Criterion
@@ -29,7 +30,7 @@ class Entry:
 
     id: str
     learner: str
-    effects: Floats  # for every row
+    effects: Floats  # for every row; the treated arms' columns come first
     weight: float = 0.0
     extra: dict[str, Any] | None = None
 
@@ -77,6 +78,9 @@ def build_report(
         for section, content in sections.items():
             report[section][name] = content
         notices += found
+        if isinstance(judged.nuisances, ResponseNuisances) and problem.kind == "dose":
+            curves = dose_curves(judged.nuisances, judged.effects)
+            report.setdefault("dose_curves", {})[name] = curves
     return report | {"warnings": [asdict(notice) for notice in notices]}
 
 
@@ -99,12 +103,12 @@ def _leaderboard(judged: Judged) -> list[dict[str, Any]]:
         for rival in judged.nuisances.problem.rivals
         if rival.outcome == outcome
     ]
-    scored = [(criterion.score(e.effects[judged.ranked_on]), e) for e in [*judged.entries, *rivals]]
-    scored.sort(key=lambda pair: pair[0])
-    best = scored[0][1].effects[judged.ranked_on]
+    views = [(criterion.view(e.effects[judged.ranked_on]), e) for e in [*judged.entries, *rivals]]
+    scored = [(criterion.score(view), view, entry) for view, entry in views]
+    scored.sort(key=lambda line: line[0])
     lines = []
-    for score, entry in scored:
-        behind = criterion.excess(entry.effects[judged.ranked_on], best)
+    for score, view, entry in scored:
+        behind = criterion.excess(view, scored[0][1])
         lines.append(
             {
                 "id": entry.id,
@@ -126,7 +130,8 @@ def _outcome_sections(
 ) -> tuple[dict[str, Any], list[Notice]]:
     nuisances, rows = judged.nuisances, judged.judged_on
     problem, outcome = nuisances.problem, nuisances.outcome
-    sample, scores, effects = problem.sample[rows], nuisances.scores[rows], judged.effects[rows]
+    sample, scores = problem.sample[rows], nuisances.scores[rows]
+    effects = judged.effects[rows, : scores.shape[1]].astype(np.float64)
     # An average chooses nothing, so it may use every row.
     averages = {
         arm: problem.sample.estimate(column)
@@ -135,7 +140,7 @@ def _outcome_sections(
     tested, model_varies = effects, varies(effects)
     if not model_varies and not (judged.ranked_on & rows).any():
         # A constant model cannot show that effects differ, so the best that varies is asked.
-        by_id = {entry.id: entry.effects[rows] for entry in judged.entries}
+        by_id = {entry.id: entry.effects[rows, : scores.shape[1]] for entry in judged.entries}
         ranked = (by_id[line["id"]] for line in leaderboard if line["id"] in by_id)
         tested = next(filter(varies, ranked), effects)
     evidence = Evidence(

@@ -8,6 +8,7 @@ from models.inference import Estimate
 from models.problem.problem import Outcome
 
 LEVEL = 0.05
+_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,15 @@ def verdict(evidence: Evidence) -> dict[str, Any]:
     p_heterogeneity = evidence.heterogeneity.p_above
     effect, differs = p_effect < LEVEL, p_heterogeneity < LEVEL
     units = " points" if outcome.kind == "binary" else ""
+    clearest = sorted(evidence.averages, key=lambda arm: -abs(evidence.averages[arm].z))[:_NAMED]
     changes = "; ".join(
         f"{arm} by {_amount(e.value, outcome)}{units} "
         f"(95% interval {' to '.join(_amount(end, outcome) for end in e.interval())})"
         for arm, e in evidence.averages.items()
+        if arm in clearest
     )
+    if unnamed := len(evidence.averages) - len(clearest):
+        changes += f"; and with {unnamed} more arms less clearly"
     sentences = [f"Against {evidence.control}, the average {outcome.name} changes with {changes}."]
     if evidence.too_little_data:
         sentences.append("An arm has too little data for these figures to be trusted.")

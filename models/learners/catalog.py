@@ -1,7 +1,7 @@
 """The learners by name, and a job's choice among them. Importing this loads no learner."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,18 @@ from models.errors import InputError, listed, shown
 from models.learners.params import (
     CfrParams,
     DragonParams,
+    DrnetParams,
     ForestParams,
     MetaParams,
     NetworkParams,
     NoParams,
-    TParams,
+    OutcomeParams,
+    ResponseNetworkParams,
+    VcnetParams,
 )
 from models.problem.problem import Problem
 from models.problem.roles import Strict
+from models.treatments import TreatmentKind
 
 GAUSSIAN_PROCESS_ROWS = 20_000
 
@@ -26,7 +30,7 @@ GAUSSIAN_PROCESS_ROWS = 20_000
 @dataclass(frozen=True)
 class Learner:
     summary: str
-    function: str  # within `models.learners`
+    functions: Mapping[TreatmentKind, str]  # within `models.learners`
     params: type[Strict] = NoParams
     # It predicts each arm's outcome, so it also competes to make the doubly robust scores.
     models_outcomes: bool = False
@@ -35,71 +39,107 @@ class Learner:
     bases: tuple[str, ...] = ()
 
 
+def _for_all(arms: str, menus: str) -> dict[TreatmentKind, str]:
+    return {"arms": arms, "dose": menus, "combinations": menus}
+
+
 _EFFECT_BASES = ("spline", "boosted")
 LEARNERS = {
-    "zero": Learner("No effect on anyone.", "baselines:zero"),
-    "constant": Learner("The same effect on everyone.", "baselines:constant_effect"),
+    "zero": Learner("No effect on anyone.", _for_all("baselines:zero", "response_dml:zero")),
+    "constant": Learner(
+        "The same effect on everyone.",
+        _for_all("baselines:constant_effect", "response_dml:constant_effect"),
+    ),
     "s_learner": Learner(
-        "One outcome model across the arms.",
-        "meta:s_learner",
-        MetaParams,
+        "One outcome model across the treatments.",
+        _for_all("meta:s_learner", "meta:response_learner"),
+        OutcomeParams,
         models_outcomes=True,
         bases=("linear", "glm", "spline", "boosted"),
     ),
     "t_learner": Learner(
         "An outcome model for each arm.",
-        "meta:t_learner",
-        TParams,
+        {"arms": "meta:t_learner"},
+        OutcomeParams,
         models_outcomes=True,
         bases=("linear", "glm", "boosted", "stacked"),
     ),
     "x_learner": Learner(
         "Regresses effects imputed from the other arm's model.",
-        "meta:x_learner",
+        {"arms": "meta:x_learner"},
         MetaParams,
         bases=_EFFECT_BASES,
     ),
     "r_learner": Learner(
-        "Regresses the outcome's residual on the treatment's.",
-        "meta:r_learner",
+        "Regresses the outcome's residual on the treatment's; for a dose, on those of its splines.",
+        _for_all("meta:r_learner", "response_dml:r_learner"),
         MetaParams,
         needs_every_share=True,
         bases=_EFFECT_BASES,
     ),
     "dr_learner": Learner(
-        "Regresses the doubly robust scores.", "meta:dr_learner", MetaParams, bases=_EFFECT_BASES
+        "Regresses the doubly robust scores.",
+        {"arms": "meta:dr_learner"},
+        MetaParams,
+        bases=_EFFECT_BASES,
     ),
     "linear_dml": Learner(
         "An effect that is linear in the features, with coefficients and intervals.",
-        "linear_dml:linear_dml",
+        {"arms": "linear_dml:linear_dml", "dose": "response_dml:dose_linear_dml"},
         needs_every_share=True,
         has_intervals=True,
     ),
     "causal_forest": Learner(
         "An honest forest on residuals, with intervals.",
-        "forest:causal_forest",
+        {"arms": "forest:causal_forest", "dose": "response_dml:dose_forest"},
         ForestParams,
         needs_every_share=True,
         has_intervals=True,
     ),
     "gaussian_process": Learner(
         f"A multi-task Gaussian process (CMGP), for up to {GAUSSIAN_PROCESS_ROWS:,} rows.",
-        "gaussian_process:gaussian_process",
+        dict.fromkeys(("arms", "dose"), "gaussian_process:gaussian_process"),
         models_outcomes=True,
     ),
     "tarnet": Learner(
-        "A network with a head for each arm.", "neural:tarnet", NetworkParams, models_outcomes=True
+        "A network with a head for each arm.",
+        {"arms": "neural:tarnet"},
+        NetworkParams,
+        models_outcomes=True,
     ),
     "cfrnet": Learner(
         "TARNet with a penalty that makes the arms' representations alike.",
-        "neural:cfrnet",
+        {"arms": "neural:cfrnet"},
         CfrParams,
         models_outcomes=True,
     ),
     "dragonnet": Learner(
         "TARNet with a propensity head and targeted regularisation.",
-        "neural:dragonnet",
+        {"arms": "neural:dragonnet"},
         DragonParams,
+        models_outcomes=True,
+    ),
+    "drnet": Learner(
+        "A network with a head for each arm and range of the dose.",
+        {"dose": "response_networks:drnet"},
+        DrnetParams,
+        models_outcomes=True,
+    ),
+    "vcnet": Learner(
+        "A network whose weights are splines of the dose, with targeted regularisation.",
+        {"dose": "response_networks:vcnet"},
+        VcnetParams,
+        models_outcomes=True,
+    ),
+    "ncore": Learner(
+        "A network with a layer for each part of a combination, in the style of NCoRE.",
+        {"combinations": "response_networks:ncore"},
+        ResponseNetworkParams,
+        models_outcomes=True,
+    ),
+    "factorial": Learner(
+        "A regression on the parts, their interactions, and their products with the features.",
+        {"combinations": "meta:factorial"},
         models_outcomes=True,
     ),
 }
@@ -163,6 +203,13 @@ def _checked_params(choice: LearnerChoice, problem: Problem) -> Strict:
     name = shown(choice.name)
     if (learner := LEARNERS.get(choice.name)) is None:
         raise InputError("unknown_learner", f"No learner is named {name}: {listed(LEARNERS, 30)}.")
+    if problem.kind not in learner.functions:
+        suited = (other for other, known in LEARNERS.items() if problem.kind in known.functions)
+        raise InputError(
+            "unsuitable_learner",
+            f"Learner {name} is for {' and '.join(learner.functions)}, and this job has "
+            f"{problem.kind}. Choose among {listed(suited, 30)}.",
+        )
     if learner.needs_every_share:
         require_every_share(problem, f"Learner {name}")
     if choice.name == "gaussian_process" and problem.rows > GAUSSIAN_PROCESS_ROWS:

@@ -20,6 +20,8 @@ def _candidate(identifier: str, **params: Any) -> Candidate:
 
 def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> list[Candidate]:
     """What competes to make the doubly robust scores, the slowest first."""
+    if problem.treated:
+        return _response_models(problem, thorough=thorough)
     small = problem.rows <= 2_000
     paper_network = _candidate(
         "cfrnet.variance",
@@ -38,6 +40,19 @@ def outcome_models(problem: Problem, outcome: Outcome, *, thorough: bool) -> lis
     return [paper_network, *map(_candidate, [*names, "s_learner.linear"])]
 
 
+def _response_models(problem: Problem, *, thorough: bool) -> list[Candidate]:
+    network = {"max_steps": 2_000, "weight_decay": min(0.01, 0.7 / problem.rows**0.5)}
+    candidates = [_candidate("s_learner.hybrid")]
+    if thorough and problem.kind == "dose":
+        candidates += [_candidate("vcnet", beta=0.0, knots=1, **network)]
+        candidates += [_candidate("gaussian_process")] * (problem.rows <= _AMPLE_ROWS)
+        candidates += [_candidate("s_learner.boosted")]
+    elif thorough:
+        candidates += [_candidate("ncore", **network)]
+        candidates += map(_candidate, ["s_learner.boosted", "factorial"])
+    return [*candidates, _candidate("s_learner.linear")]
+
+
 def _has_link(outcome: Outcome) -> bool:
     """Whether a generalised linear model could differ from a linear one."""
     return outcome.kind != "real" or bool(np.mean(outcome.values > 0) > 0.5)
@@ -47,11 +62,16 @@ def default_candidates(problem: Problem, outcome: Outcome) -> list[Candidate]:
     # With confounders each outcome model would have to be projected; their stack stands for them.
     candidates = [] if problem.confounders else outcome_models(problem, outcome, thorough=True)
     names = ["x_learner.boosted", "x_learner.hybrid", "dr_learner.spline"]
+    leaf = max(5, min(problem.rows, 20_000) // 400)
+    forest = _candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000)
+    if problem.treated:
+        names = ["r_learner.linear", "s_learner.stacked", "constant", "zero"]
+        if problem.kind == "dose":
+            candidates.append(forest)
+            names = ["r_learner.boosted", "r_learner.spline", "linear_dml", *names[1:]]
+        return [*candidates, *map(_candidate, names)]
     if problem.knows_every_share:
-        leaf = max(5, min(problem.rows, 20_000) // 400)
-        candidates.append(
-            _candidate("causal_forest", trees=100, min_leaf=leaf, rows_per_tree=10_000)
-        )
+        candidates.append(forest)
         names += ["r_learner.boosted"] if problem.rows <= _AMPLE_ROWS else []
         names += ["r_learner.spline", "linear_dml"]
     return [*candidates, *map(_candidate, [*names, "t_learner.stacked", "constant", "zero"])]

@@ -18,11 +18,13 @@ _TUNING_TREES = 24
 
 
 class _Grower:
-    """Forests for one treated arm against the control."""
+    """Forests for one contrast: a treated arm against the control, or a slope in the dose."""
 
     def __init__(self, study: Study, residuals: Residuals, params: ForestParams) -> None:
         self.study, self.params = study, params
-        y, t = residuals.outcome, residuals.treatment
+        # The floors on T̃'s variance suit a scale of about 1, and a dose may have any.
+        self.unit = float(np.abs(residuals.treatment).max())
+        y, t = residuals.outcome / self.unit, residuals.treatment / self.unit
         self.residuals = np.column_stack([y, t])
         self.moments = np.column_stack([y, t, y * t, t * t])
         self.stats = statistics(study.problem.sample.weight, t > 0, np.zeros((len(y), 1)))
@@ -111,9 +113,9 @@ def _standard_error(forest: Trees) -> Scorer:
 
 def causal_forest(study: Study, nuisances: Nuisances, params: ForestParams) -> Learnt:
     forests, leaves = [], {}
-    for k in nuisances.treated_arms:
-        grower = _Grower(study, nuisances.residuals(k), params)
-        leaf = leaves[study.problem.arms[k]] = params.min_leaf or grower.tuned_leaf()
+    for name, residuals in nuisances.contrasts.items():
+        grower = _Grower(study, residuals, params)
+        leaf = leaves[name] = params.min_leaf or grower.tuned_leaf()
         # The folds' forests only rank and report; those of the report rows are averaged.
         sizes = [min(params.trees, max(params.trees // 3, 32))] * study.split.folds + [params.trees]
         forests.append([grower.forest(at, trees, leaf) for at, trees in enumerate(sizes)])

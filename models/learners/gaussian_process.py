@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 from models.arrays import Floats, Ints
 from models.learners.params import NoParams
@@ -85,7 +86,7 @@ def surprisal(theta: Floats, z: Floats, arm: Ints, y: Floats, arms: int) -> tupl
     )
 
 
-def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int) -> Covariance:
+def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int, inputs: int) -> Covariance:
     # One kernel starts as what the arms share, and a smoother one as how they differ.
     start = np.concatenate(
         [
@@ -96,6 +97,10 @@ def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int) -> Covariance:
             np.repeat(-np.log(np.sqrt(z.shape[1]) * np.array([1.5, 3.0])), z.shape[1]),
         ]
     )
+
+    if dosed := z.shape[1] - inputs:
+        # The response is expected to bend with the dose.
+        start[-_KERNELS * z.shape[1] :].reshape(_KERNELS, -1)[:, -dosed:] = np.log([[0.7], [0.35]])
 
     def objective(theta: Floats) -> tuple[float, Floats]:
         # A weak prior keeps so many length scales from fitting noise.
@@ -109,9 +114,11 @@ def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int) -> Covariance:
 
 
 def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
-    problem, arms = study.problem, len(study.problem.arms)
-    rows = np.flatnonzero(study.split.training_sets[k])
-    sample, arm, z = problem.sample[rows], problem.arm[rows], study.xw.matrix[rows].astype(float)
+    problem, rows = study.problem, np.flatnonzero(study.split.training_sets[k])
+    design, arm = study.xw, problem.arm[rows]
+    if problem.treated:
+        design, arm = study.over_inputs.design, np.zeros_like(arm)
+    sample, arms, z = problem.sample[rows], int(arm.max()) + 1, design.matrix[rows].astype(float)
     y = outcome.values[rows]
     means = np.bincount(arm, sample.weight * y) / np.bincount(arm, sample.weight)
     spread = float(np.std(y - means[arm])) or 1.0
@@ -122,7 +129,7 @@ def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
     order = np.argsort(draw * np.sqrt(problem.arm_shares[arm]) / sample.weight)
     order = order[np.sort(np.unique(sample.unit[order], return_index=True)[1])]
     few, centers = order[:_LIKELIHOOD_ROWS], order[:_CENTERS]
-    covariance = _fit_covariance(z[few], arm[few], y[few], arms)
+    covariance = _fit_covariance(z[few], arm[few], y[few], arms, study.xw.linear.width)
 
     # The posterior mean within the span of the centres, which is exact if they are all the rows.
     among = covariance.between(z[centers], arm[centers], z[centers], arm[centers])
@@ -137,14 +144,20 @@ def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
     weighted = whitened * np.sqrt(precision)
     solved = np.linalg.solve(weighted @ weighted.T + np.eye(len(among)), whitened @ (precision * y))
     alpha = spread * solve_triangular(root.T, solved)
-    terms = [
-        (
-            Kernel(scale, (z[centers] * scale).T.copy(), inputs=(study.xw.linear,)),
-            alpha[:, None] * covariance.between_arms(q)[arm[centers]],
-        )
-        for q, scale in enumerate(covariance.scale)
-    ]
-    return combine(terms, means)
+    terms, inputs = [], study.xw.linear.width
+    for q, scale in enumerate(covariance.scale):
+        scaled = z[centers] * scale
+        weights = alpha[:, None] * covariance.between_arms(q)[arm[centers]]
+        if problem.treated:
+            # A radial kernel is a product, and the dose's factor is worked out here for each knot.
+            knots = study.over_inputs.at_each_option(design.linear) * scale
+            weights = weights * np.exp(
+                -cdist(scaled[:, inputs:], knots[:, inputs:], "sqeuclidean") / 2
+            )
+        kernel = Kernel(scale[:inputs].copy(), scaled.T[:inputs].copy(), inputs=(study.xw.linear,))
+        terms.append((kernel, weights))
+    fit = combine(terms, means)
+    return study.over_inputs.tabulated(fit) if problem.treated else fit
 
 
 def gaussian_process(

@@ -83,13 +83,13 @@ def linear_dml(study: Study, nuisances: Nuisances, params: NoParams) -> Learnt:
     terms = _terms(study)
     effects: list[list[Scorer]] = []
     errors, coefficients = [], {}
-    for k in nuisances.treated_arms:
-        betas, root, degrees = _fit_arm(study, terms, nuisances.residuals(k))
+    for name, residuals in nuisances.contrasts.items():
+        betas, root, degrees = _fit_arm(study, terms, residuals)
         effects.append([affine(terms, beta[1:], beta[0]) for beta in betas])
         # Serving uses normal quantiles, so the error is widened to match Student's at 95%.
         spread = affine(terms, root[1:], root[0])
         widening = np.full(spread.width, (stdtrit(degrees, 0.975) / 1.959964) ** 2)
         errors.append(link(affine(product(spread, spread), widening), Curve.SQRT, low=0))
-        coefficients[study.problem.arms[k]] = _readable(study, terms, betas[-1], root, degrees)
+        coefficients[name] = _readable(study, terms, betas[-1], root, degrees)
     fits = [side_by_side(arms) for arms in zip(*effects, strict=True)]
     return Learnt(fits, side_by_side(errors), {"coefficients": coefficients})

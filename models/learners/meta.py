@@ -1,12 +1,14 @@
 """The S, T, X, R and DR learners, each a few regressions on any base."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from models.arrays import Floats
-from models.learners.params import MetaParams
+from models.learners.params import MetaParams, NoParams
 from models.learners.study import Learnt, Nuisances, Study
+from models.learners.surface import Surface
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits
 from models.regression.bases import fit_base
@@ -15,8 +17,11 @@ from models.regression.task import Task
 from models.scorers.algebra import side_by_side
 from models.scorers.program import predict
 
+# For labels that are a model's own predictions, and so have no noise.
+PROJECTION = MetaParams(base="hybrid", leaves=8, max_trees=100)
 
-def _each(tasks: Iterable[Task], params: MetaParams) -> Fits:
+
+def fit_columns(tasks: Iterable[Task], params: MetaParams) -> Fits:
     """A column for each task."""
     assert params.base is not None
     boosting = Boosting(**params.model_dump(exclude={"base"}))
@@ -25,14 +30,26 @@ def _each(tasks: Iterable[Task], params: MetaParams) -> Fits:
 
 
 def s_learner(study: Study, outcome: Outcome, assignment: Assignment, params: MetaParams) -> Fits:
-    return _each(
+    return fit_columns(
         [study.task(study.xw, outcome.values, 1.0, outcome.kind, study.problem.arm)], params
     )
 
 
+def response_learner(
+    study: Study, outcome: Outcome, assignment: Assignment, params: MetaParams
+) -> Fits:
+    """The S-learner for doses and combinations."""
+    task = study.response_task(study.over_inputs, outcome.values, outcome.kind)
+    return fit_columns([task], params)
+
+
+def factorial(study: Study, outcome: Outcome, assignment: Assignment, params: NoParams) -> Fits:
+    return response_learner(study, outcome, assignment, MetaParams(base="spline"))
+
+
 def t_learner(study: Study, outcome: Outcome, assignment: Assignment, params: MetaParams) -> Fits:
     members = (1.0 * (study.problem.arm == k) for k in range(len(study.problem.arms)))
-    return _each(
+    return fit_columns(
         (study.task(study.xw, outcome.values, rows, outcome.kind) for rows in members), params
     )
 
@@ -58,16 +75,20 @@ def x_learner(study: Study, nuisances: Nuisances, params: MetaParams) -> Learnt:
             weight = ((arm == k) * (1 - share) + (arm == 0) * share) / nuisances.assignment.received
         return study.task(study.x, labels, weight)
 
-    return Learnt(_each(map(task, nuisances.treated_arms), params))
+    return Learnt(fit_columns(map(task, nuisances.treated_arms), params))
 
 
 def r_learner(study: Study, nuisances: Nuisances, params: MetaParams) -> Learnt:
     regressions = (nuisances.residuals(k).as_regression() for k in nuisances.treated_arms)
-    return Learnt(_each((study.task(study.x, *regression) for regression in regressions), params))
+    return Learnt(
+        fit_columns((study.task(study.x, *regression) for regression in regressions), params)
+    )
 
 
 def dr_learner(study: Study, nuisances: Nuisances, params: MetaParams) -> Learnt:
-    return Learnt(_each((study.task(study.x, scores) for scores in nuisances.scores.T), params))
+    return Learnt(
+        fit_columns((study.task(study.x, scores) for scores in nuisances.scores.T), params)
+    )
 
 
 def onto_features(study: Study, fits: Fits) -> Fits:
@@ -76,4 +97,18 @@ def onto_features(study: Study, fits: Fits) -> Fits:
         return fits
     predictions: list[Floats] = [predict(fit, study.problem.xw) for fit in fits]
     tasks = (study.task(study.x, [p[:, j] for p in predictions]) for j in range(fits[0].width))
-    return _each(tasks, MetaParams(base="hybrid", leaves=8, max_trees=100))
+    return fit_columns(tasks, PROJECTION)
+
+
+def response_onto_features(study: Study, fits: Fits) -> Fits:
+    """Likewise, with the treatments shuffled, so that they tell nothing of the confounders."""
+    if not study.problem.confounders:
+        return fits
+    treated, xw = study.over_inputs.treated, study.problem.xw
+    shuffled = np.random.default_rng(study.seed).permutation(treated.own)
+    rows = [
+        np.hstack([xw, np.broadcast_to(t, shuffled.shape)]) for t in (shuffled, treated.options[0])
+    ]
+    labels = [predict(fit, rows[0])[:, 0] - predict(fit, rows[1])[:, 0] for fit in fits]
+    surface = Surface(study.x, replace(treated, own=shuffled))
+    return fit_columns([study.response_task(surface, labels)], PROJECTION)

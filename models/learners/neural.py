@@ -15,6 +15,18 @@ from models.problem.split import Fits
 _WEIGHT_DECAYS = (0.01, 0.001, 0.0001)
 
 
+def objectives(
+    outcome: Outcome, params: NetworkParams, balance: float = 0.0, targeting: float = 0.0
+) -> list[Objective]:
+    decays = _WEIGHT_DECAYS if params.weight_decay is None else (params.weight_decay,)
+    binary = outcome.kind == "binary"
+    return [Objective(binary, float(balance), float(decay), float(targeting)) for decay in decays]
+
+
+def schedule(params: NetworkParams) -> Schedule:
+    return Schedule(params.learning_rate, params.batch, params.max_steps)
+
+
 def _fit(
     study: Study,
     outcome: Outcome,
@@ -24,13 +36,11 @@ def _fit(
     targeting: float = 0.0,
     **shape: Any,
 ) -> Fits:
-    arms, binary = len(study.problem.arms), outcome.kind == "binary"
-    decays = _WEIGHT_DECAYS if params.weight_decay is None else (params.weight_decay,)
     return fit_network(
         study.task(study.xw, outcome.values, weight, outcome.kind, study.problem.arm),
-        Architecture(tuple(params.trunk), tuple(params.head), arms, **shape),
-        [Objective(binary, float(balance), float(decay), float(targeting)) for decay in decays],
-        Schedule(params.learning_rate, params.batch, params.max_steps),
+        Architecture(tuple(params.trunk), tuple(params.head), len(study.problem.arms), **shape),
+        objectives(outcome, params, balance, targeting),
+        schedule(params),
     )
 
 

@@ -22,9 +22,9 @@ class MetaParams(Strict):
     min_leaf: int | None = Field(None, ge=1, le=1_000_000, description="Rows in a boosted leaf.")
 
 
-class TParams(MetaParams):
+class OutcomeParams(MetaParams):
     base: BaseName | Literal["stacked"] | None = Field(  # type: ignore[assignment]
-        None, description="`stacked` is each arm's best blend of all the outcome models."
+        None, description="`stacked` is the best blend of all the outcome models."
     )
 
 
@@ -57,3 +57,22 @@ class CfrParams(NetworkParams):
 
 class DragonParams(NetworkParams):
     beta: float = Field(1.0, ge=0, le=1_000, description="The weight of targeted regularisation.")
+
+
+class ResponseNetworkParams(NetworkParams):
+    trunk: Layers = Field([48, 32], description="The widths of the shared layers.")
+    head: Layers = Field([24], description="The widths of the layers that see the treatment.")
+    learning_rate: float = Field(0.015, gt=0, le=1)
+
+
+_TARGETING = "The weight of targeted regularisation; 0 leaves it out."
+
+
+class VcnetParams(ResponseNetworkParams):
+    knots: int = Field(2, ge=0, le=12, description="Inner knots of the weights' splines.")
+    beta: float = Field(1.0, ge=0, le=1_000, description=_TARGETING)
+
+
+class DrnetParams(ResponseNetworkParams):
+    ranges: int = Field(5, ge=1, le=12, description="Equal ranges of the dose, each with a head.")
+    beta: float = Field(0.0, ge=0, le=1_000, description=_TARGETING)

@@ -1,20 +1,22 @@
 """What every learner is given: the problem, its folds, and the nuisances fitted on them once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from models.arrays import Floats, Ints
+from models.learners.surface import Surface
 from models.problem.problem import Assignment, Outcome, OutcomeKind, Problem
 from models.problem.split import Fits, Split
 from models.regression.design import Design
-from models.regression.task import Deadline, Task
+from models.regression.task import Deadline, Task, Varying
 from models.scorers.nodes import Scorer
 from models.scorers.program import predict
 from models.threads import Map
+from models.treatments import Doses
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,24 @@ class Study:
     seed: int
     deadline: Deadline
     run: Map
+    # For doses and combinations: `x` and `xw`, each followed by the treatment.
+    surfaces: tuple[Surface, Surface] | None = None
+
+    @property
+    def over_features(self) -> Surface:
+        assert self.surfaces is not None
+        return self.surfaces[0]
+
+    @property
+    def over_inputs(self) -> Surface:
+        assert self.surfaces is not None
+        return self.surfaces[1]
+
+    def response_task(
+        self, surface: Surface, labels: Floats | Sequence[Floats], kind: OutcomeKind = "real"
+    ) -> Task:
+        task = self.task(surface.design, labels, 1.0, kind)
+        return replace(task, varying=Varying(surface.layers, surface.inputs))
 
     def task(
         self,
@@ -105,9 +125,95 @@ class Nuisances:
     def treated_arms(self) -> range:
         return range(1, len(self.problem.arms))
 
+    @property
+    def contrasts(self) -> dict[str, Residuals]:
+        """What linear DML and the forest each estimate one effect for."""
+        return {self.problem.arms[k]: self.residuals(k) for k in self.treated_arms}
+
+
+@dataclass(frozen=True, eq=False)
+class DoseContrast:
+    residuals: Residuals
+    amounts: Floats  # how much of its effect each option has
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseNuisances(Nuisances):
+    """`fits` are responses, and `means` their values at the arms."""
+
+    surface: Surface
+    law: Floats  # rows × options: the chance of each, given the inputs
+    responses: Floats  # likewise, and held out
+    own: Floats  # the held-out response to each row's own treatment
+
+    @cached_property
+    def surprise(self) -> Floats:
+        return np.asarray(self.outcome.values - self.own)
+
+    @cached_property
+    def residual(self) -> Floats:
+        """Ỹ. Through the outcome model, so that an error in `law` alone does no harm."""
+        return np.asarray(self.outcome.values - np.sum(self.law * self.responses, axis=1))
+
+    def centred(self, surface: Surface, response: Scorer) -> Floats:
+        """A response to each row's own treatment, less what was to be expected for that row."""
+        at_options = predict(surface.responses(response), surface.inputs.x)
+        own = predict(response, surface.design.x)[:, 0]
+        return np.asarray(own - np.sum(self.law * at_options, axis=1))
+
+    @cached_property
+    def arm_scores(self) -> Floats:
+        """For each option on offer. Between two bins' doses, their corrections are interpolated."""
+        menu, arms = self.surface.treated.menu, len(self.problem.arms)
+        spread = np.eye(arms + 1, len(menu.options))
+        spread[arms] = 0
+        for arm in menu.arms if isinstance(menu, Doses) else ():
+            assert isinstance(menu, Doses)
+            central = [one.dose for one in arm.bins]
+            for place, alone in zip(menu.places(arm, central), np.eye(len(central)), strict=True):
+                spread[place, menu.places(arm, arm.doses)] = np.interp(arm.doses, central, alone)
+        corrections = spread[self.problem.arm] * (self.surprise / self.assignment.received)[:, None]
+        return np.asarray(self.responses[:, : len(menu.options)] + corrections)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.arm_scores[:, 1 : len(self.problem.arms)] - self.arm_scores[:, :1]
+
+    @property
+    def contrasts(self) -> dict[str, Residuals]:
+        return {name: contrast.residuals for name, contrast in self.dose_contrasts.items()}
+
+    @cached_property
+    def dose_contrasts(self) -> dict[str, DoseContrast]:
+        """Each arm's slope; and beside a separate control, the arm's effect at its mean dose."""
+        menu, found = self.surface.treated.menu, {}
+        assert isinstance(menu, Doses)
+        arm_of_row, dose = menu.decode_rows(self.surface.treated.own)
+        for k, arm in enumerate(menu.arms, start=1):
+            places, mine = menu.places(arm, arm.knots), arm_of_row == k
+            member = np.isin(np.arange(len(menu.knots)), places)
+            amounts, center = np.zeros(len(member)), menu.control_dose
+            if not menu.alone:
+                usual = self.surface.marginal[places] / self.surface.marginal[places].sum()
+                share = 1 / (1 + self.law[:, 0] / self.law[:, places].sum(axis=1))
+                effect = self.responses[:, places] @ usual - self.responses[:, 0]
+                surprising = (mine | (arm_of_row == 0)) * (mine - share)
+                outcome = (surprising != 0) * self.surprise + surprising * effect
+                found[arm.name] = DoseContrast(Residuals(outcome, surprising), member.astype(float))
+                center = float(usual @ arm.knots)
+            if len(arm.knots) > 1:
+                law = self.law[:, places] / self.law[:, places].sum(axis=1, keepdims=True)
+                outcome = self.outcome.values - np.sum(law * self.responses[:, places], axis=1)
+                amounts[places] = np.subtract(arm.knots, center)
+                residuals = Residuals(mine * outcome, mine * (dose - law @ arm.knots))
+                name = arm.name if menu.alone else f"{arm.name} per unit of {menu.column}"
+                found[name] = DoseContrast(residuals, amounts)
+        return found
+
 
 @dataclass(frozen=True)
 class Learnt:
-    effects: Fits  # a column for each treated arm, from the features alone
+    # From the features alone: a column for each treated arm, or with a menu a response.
+    effects: Fits
     standard_errors: Scorer | None = None
     details: dict[str, Any] = field(default_factory=dict)

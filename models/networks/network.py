@@ -31,6 +31,37 @@ class Architecture:
     dropout: float = 0.0
     relu: bool = False
 
+    def initial(self, inputs: int, rng: np.random.Generator) -> Parameters:
+        parameters: Parameters = {
+            "trunk": layers_of((inputs, *self.trunk), rng),
+            "heads": layers_of((self.trunk[-1], *self.head, 1), rng, self.arms),
+        }
+        if self.targeted:
+            parameters["propensity"] = layers_of((self.trunk[-1], self.arms), rng)
+            parameters["epsilon"] = np.zeros(self.arms)
+        return parameters
+
+    def loss(
+        self, parameters: Parameters, objective: "Objective", batch: "Batch", key: Array
+    ) -> Array:
+        return _loss(parameters, self, objective, batch, key)
+
+    def scorers(
+        self, parameters: Parameters, inputs: Scorer, given: Scorer | None = None
+    ) -> tuple[list[Scorer], None]:
+        """Each arm's head, before the output's link."""
+        phi = trunk_scorer(parameters, inputs, relu=self.relu)
+        if self.unit_length:
+            phi = affine(link(phi, Curve.UNIT_LENGTH), _gain(self) * np.eye(phi.width))
+        heads = []
+        for arm in range(self.arms):
+            h = phi
+            for depth, (weights, bias) in enumerate(parameters["heads"]):
+                h = _activated(h, self.relu) if depth else h
+                h = affine(h, np.asarray(weights)[arm], np.asarray(bias)[arm, 0])
+            heads.append(h)
+        return heads, None
+
 
 class Objective(NamedTuple):
     """What may differ between networks that share a compilation."""
@@ -48,28 +79,21 @@ class Batch(NamedTuple):
     weight: Any
 
 
-def initial_parameters(net: Architecture, inputs: int, rng: np.random.Generator) -> Parameters:
-    def layers(sizes: tuple[int, ...], *lead: int) -> list[tuple[Any, Any]]:
-        # The arms' heads start alike, so that every effect starts at 0.
-        return [
-            (
-                np.broadcast_to(rng.normal(0, 0.5 / np.sqrt(a), (a, b)), (*lead, a, b)),
-                np.zeros((*lead, 1, b)),
-            )
-            for a, b in pairwise(sizes)
-        ]
+def layers_of(sizes: tuple[int, ...], rng: np.random.Generator, *heads: int) -> list[Any]:
+    """Several heads start alike, so that every effect starts at 0."""
+    return [
+        (
+            np.broadcast_to(rng.normal(0, 0.5 / np.sqrt(a), (a, b)), (*heads, a, b)),
+            np.zeros((*heads, 1, b)),
+        )
+        for a, b in pairwise(sizes)
+    ]
 
-    parameters: Parameters = {
-        "trunk": layers((inputs, *net.trunk)),
-        "heads": layers((net.trunk[-1], *net.head, 1), net.arms),
-    }
-    if net.targeted:
-        parameters |= {
-            "propensity": layers((net.trunk[-1], net.arms)),
-            "epsilon": np.zeros(net.arms),
-        }
-    narrowed: Parameters = jax.tree.map(lambda array: array.astype(np.float32), parameters)
-    return narrowed
+
+def misfit(objective: Objective, output: Array, y: Array) -> Array:
+    return jnp.where(
+        objective.binary, 2 * (jax.nn.softplus(output) - y * output), (output - y) ** 2
+    )
 
 
 def _hidden(net: Architecture, h: Array, layers: list[Any], key: Array) -> Array:
@@ -92,16 +116,13 @@ def forward(parameters: Parameters, net: Architecture, x: Array, key: Array) -> 
     return phi, (_hidden(net, phi * _gain(net), hidden, head_key) @ weights + bias)[..., 0].T
 
 
-def loss(
+def _loss(
     parameters: Parameters, net: Architecture, objective: Objective, batch: Batch, key: Array
 ) -> Array:
     phi, outputs = forward(parameters, net, batch.x, key)
     received = jax.nn.one_hot(batch.arm, net.arms)
     own = jnp.sum(outputs * received, axis=1)
-    misfit = jnp.where(
-        objective.binary, 2 * (jax.nn.softplus(own) - batch.y * own), (own - batch.y) ** 2
-    )
-    total = jnp.mean(batch.weight * misfit)
+    total = jnp.mean(batch.weight * misfit(objective, own, batch.y))
     if net.distance == "mmd":
         total += objective.balance * mmd(phi, batch.arm, net.arms)
     elif net.distance != "none":
@@ -124,23 +145,13 @@ def _gain(net: Architecture) -> float:
     return float(np.sqrt(net.trunk[-1]) / 2) if net.unit_length else 1.0
 
 
-def as_scorers(parameters: Parameters, net: Architecture, inputs: Scorer) -> list[Scorer]:
-    """Each arm's head, before the output's link."""
+def _activated(h: Scorer, relu: bool) -> Scorer:
+    return link(h, Curve.IDENTITY, low=0) if relu else link(h, Curve.ELU)
 
-    def activate(h: Scorer) -> Scorer:
-        return link(h, Curve.IDENTITY, low=0) if net.relu else link(h, Curve.ELU)
 
-    phi = inputs
+def trunk_scorer(parameters: Parameters, inputs: Scorer, *, relu: bool = False) -> Scorer:
     for weights, bias in parameters["trunk"]:
         # The first layer has spare rows, for the padding of the inputs.
-        phi = activate(affine(phi, np.asarray(weights)[: phi.width], np.asarray(bias)[0]))
-    if net.unit_length:
-        phi = affine(link(phi, Curve.UNIT_LENGTH), _gain(net) * np.eye(phi.width))
-    heads = []
-    for arm in range(net.arms):
-        h = phi
-        for depth, (weights, bias) in enumerate(parameters["heads"]):
-            h = activate(h) if depth else h
-            h = affine(h, np.asarray(weights)[arm], np.asarray(bias)[arm, 0])
-        heads.append(h)
-    return heads
+        layer = affine(inputs, np.asarray(weights)[: inputs.width], np.asarray(bias)[0])
+        inputs = _activated(layer, relu)
+    return inputs

@@ -1,7 +1,7 @@
 """The training loop. Batches are drawn outside, so one compilation suits any number of rows."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +11,11 @@ import optax
 from scipy.special import logit
 
 from models.arrays import Ints
-from models.networks.network import (
-    Architecture,
-    Batch,
-    Objective,
-    Parameters,
-    as_scorers,
-    initial_parameters,
-    loss,
-)
+from models.networks.network import Architecture, Batch, Objective, Parameters
+from models.networks.response import ResponseNet
+from models.regression.design import Columns, Design, evaluate
 from models.regression.task import Task
-from models.scorers.algebra import affine, link, side_by_side
+from models.scorers.algebra import affine, link, side_by_side, weighted_sum
 from models.scorers.nodes import Curve, Scorer
 from models.scorers.program import predict
 
@@ -40,6 +34,17 @@ class Schedule:
     decay: float = 0.97  # of the rate, every 100 steps
 
 
+Net = Architecture | ResponseNet
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """For a response: the trunk's inputs, and what the head is given of the treatment."""
+
+    inputs: Design
+    given: Scorer
+
+
 class _State(NamedTuple):
     parameters: Parameters
     # A running average of the steps, which is far steadier than the last one.
@@ -49,12 +54,12 @@ class _State(NamedTuple):
 
 @partial(jax.jit, static_argnames="net")
 def _advance(
-    state: _State, net: Architecture, objective: Objective, rate: float, seed: int, batches: Batch
+    state: _State, net: Net, objective: Objective, rate: float, seed: int, batches: Batch
 ) -> _State:
     def step(state: _State, given: tuple[Batch, jax.Array]) -> tuple[_State, None]:
         batch, at = given
-        key = jax.random.fold_in(jax.random.key(seed), at) if net.dropout else at
-        gradient = jax.grad(loss)(state.parameters, net, objective, batch, key)
+        key = jax.random.fold_in(jax.random.key(seed), at)
+        gradient = jax.grad(net.loss)(state.parameters, objective, batch, key)
         direction, optimiser = _OPTIMISER.update(gradient, state.optimiser)
         parameters = jax.tree.map(lambda p, d: p - rate * d, state.parameters, direction)
         averaged = optax.incremental_update(parameters, state.averaged, 0.06)
@@ -68,9 +73,17 @@ class Run:
     """One network in training on some rows of a task."""
 
     def __init__(
-        self, task: Task, rows: Ints, net: Architecture, objective: Objective, schedule: Schedule
+        self,
+        task: Task,
+        rows: Ints,
+        net: Net,
+        objective: Objective,
+        schedule: Schedule,
+        wiring: Wiring | None = None,
     ) -> None:
         self.task, self.rows = task, rows
+        self.design = wiring.inputs if wiring else task.design
+        self.given = wiring.given if wiring else None
         self.net, self.objective, self.schedule = net, objective, schedule
         self.rng = np.random.default_rng([task.seed, len(rows), rows[:9].sum()])
         self.steps = 0
@@ -78,11 +91,13 @@ class Run:
         mean = float(np.average(y, weights=weight))
         self.center, self.scale = (0.0, 1.0) if objective.binary else (mean, float(y.std()) or 1.0)
         self.mean_weight = weight.mean()
-        self.inputs = -(-task.design.linear.width // _PADDING) * _PADDING
-        parameters = initial_parameters(net, self.inputs, self.rng)
+        self.inputs = -(-self.design.linear.width // _PADDING) * _PADDING
+        parameters = jax.tree.map(
+            lambda a: a.astype(np.float32), net.initial(self.inputs, self.rng)
+        )
         weights, bias = parameters["trunk"][0]
-        weights *= np.sqrt(self.inputs / task.design.linear.width)
-        weights[task.design.linear.width :] = 0
+        weights *= np.sqrt(self.inputs / self.design.linear.width)
+        weights[self.design.linear.width :] = 0
         if objective.binary:
             _, bias = parameters["heads"][-1]
             bias += logit(np.clip(mean, 1e-4, 1 - 1e-4))
@@ -91,14 +106,21 @@ class Run:
         moments = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
         self.state = _State(parameters, parameters, moments)
 
+    @cached_property
+    def _treatments(self) -> Columns:
+        if self.given is None:
+            return self.task.arm_of(self.rows).astype(np.int32)
+        return evaluate(self.given, self.task.design.x, self.rows)
+
     def advance(self) -> None:
         shape = (STEPS_PER_CHECK, self.schedule.batch)
-        rows = self.rows[self.rng.integers(len(self.rows), size=shape)]
+        drawn = self.rng.integers(len(self.rows), size=shape)
+        rows = self.rows[drawn]
         x = np.zeros((*shape, self.inputs), np.float32)
-        x[..., : self.task.design.linear.width] = self.task.design.matrix[rows]
+        x[..., : self.design.linear.width] = self.design.matrix[rows]
         batches = Batch(
             x,
-            self.task.arm_of(rows).astype(np.int32),
+            self._treatments[drawn],
             ((self.task.labels[0][rows] - self.center) / self.scale).astype(np.float32),
             (self.task.weight[rows] / self.mean_weight).astype(np.float32),
         )
@@ -108,10 +130,11 @@ class Run:
         self.steps += STEPS_PER_CHECK
 
     def scorer(self) -> Scorer:
-        heads = as_scorers(self.state.averaged, self.net, self.task.design.linear)
+        heads, nudge = self.net.scorers(self.state.averaged, self.design.linear, self.given)
         if self.objective.binary:
-            return side_by_side([link(head, Curve.SIGMOID, -30, 30) for head in heads])
-        return side_by_side([affine(head, [self.scale], self.center) for head in heads])
+            heads = [link(head, Curve.SIGMOID, -30, 30) for head in heads]
+        means = side_by_side(heads) if nudge is None else weighted_sum([*heads, nudge], [1, 1])
+        return affine(means, self.scale * np.eye(means.width), self.center)
 
 
 def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
@@ -122,14 +145,14 @@ def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
 
 
 def fit_network(
-    task: Task, net: Architecture, options: list[Objective], schedule: Schedule
+    task: Task, net: Net, options: list[Objective], schedule: Schedule, wiring: Wiring | None = None
 ) -> list[Scorer]:
     """Try the options in order while the folds' error falls, then train on every row."""
     best: tuple[float, Objective, int, list[Scorer]] | None = None
     patience = max(2 * STEPS_PER_CHECK, schedule.max_steps / 8)
     for objective in options:
         runs = [
-            Run(task, task.training_rows(k), net, objective, schedule)
+            Run(task, task.training_rows(k), net, objective, schedule, wiring)
             for k in range(task.split.folds)
         ]
         least, least_at = np.inf, 0
@@ -148,7 +171,7 @@ def fit_network(
             break
     assert best is not None
     _, objective, steps, scorers = best
-    whole = Run(task, task.training_rows(-1), net, objective, schedule)
+    whole = Run(task, task.training_rows(-1), net, objective, schedule, wiring)
     while whole.steps < min(1.2 * steps, schedule.max_steps):
         whole.advance()
     return [*scorers, whole.scorer()]

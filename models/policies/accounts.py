@@ -29,7 +29,7 @@ SPEND = None  # in place of an outcome's name
 
 @dataclass(frozen=True)
 class Economics:
-    """The arrays have an entry for each arm, the control's first."""
+    """The arrays have an entry for each option, the control's first. Policies call them arms."""
 
     values: Mapping[str, float]
     cost: Floats
@@ -75,7 +75,8 @@ class Ledger:
             baseline, effects = held.refitted[:, :1], held.refitted[:, 1:]
         baseline, effects = baseline[rows], np.column_stack([np.zeros(len(rows)), effects[rows]])
         if self.source == "mixed":
-            effects[np.arange(len(rows)), table.arm[rows]] = held.values[rows] - baseline[:, 0]
+            own = np.flatnonzero(table.arm[rows] < len(self.books.card.arms))
+            effects[own, table.arm[rows][own]] = (held.values[rows] - baseline[:, 0])[own]
         return baseline, effects
 
     def account(self, name: str | None) -> Floats:

@@ -41,7 +41,7 @@ class Limit:
 
     def load(self, ledger: Ledger, margin: float) -> Floats:
         """Rows × arms: what each choice uses up of the limit."""
-        treated = np.arange(len(ledger.books.card.arms)) > 0
+        treated = np.arange(len(ledger.books.economics.cost)) > 0
         return np.asarray(self.sign * ledger.account(self.account) + margin * treated)
 
 

@@ -65,14 +65,19 @@ class TreeFinder:
     guided: Ints | None = None
 
     @property
+    def _arms(self) -> Ints:
+        """Of a dose's options, only the bins."""
+        return np.flatnonzero(self.books.economics.eligible[: len(self.books.card.arms)])
+
+    @property
     def options(self) -> Ints:
-        arms = np.flatnonzero(self.books.economics.eligible)
+        arms = self._arms
         each_arm = np.broadcast_to(arms, (len(self.books.table.arm), len(arms)))
         return each_arm if self.guided is None else self.guided
 
     def _by_option(self, account: Floats, rows: Ints) -> Floats:
         if self.guided is None:
-            return account[:, self.books.economics.eligible]
+            return account[:, self._arms]
         return np.take_along_axis(account, self.guided[rows], axis=1)
 
     def _search(self, method: TreeMethod, tilt: Tilt) -> Search:
@@ -84,7 +89,8 @@ class TreeFinder:
             tried = drawn[:, None] == np.arange(rewards.shape[1])
             rewards = tried * (rewards - ledger.sample.mean(rewards[tried]))
         # Observed rewards need rows of every arm in a leaf; the best of noise seems to gain.
-        rarest = np.bincount(self.books.table.arm[ledger.rows]).min() / len(ledger.rows)
+        counts = np.bincount(self.books.table.arm[ledger.rows])[: len(self.books.card.arms)]
+        rarest = max(counts.min(), 1) / len(ledger.rows)
         least = _MIN_ROWS / (rarest if method.source != "predicted" else 1)
         min_rows = int(max(least, _MIN_SHARE * len(ledger.rows)))
         return Search(self.books.table.bins, ledger.rows, ledger.sample.weight, rewards, min_rows)

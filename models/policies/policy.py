@@ -117,9 +117,10 @@ def _rules(policy: Policy) -> list[dict[str, Any]]:
     table, card = policy.books.table, policy.books.card
     if isinstance(policy.rule, BlackBox):
         return []
-    tree, key, names = policy.tree, "arm", card.arms
+    tree = policy.tree
+    actions = [{k: v for k, v in o._asdict().items() if v is not None} for o in card.options]
     if tree is None:
-        tree, key, names = policy.rule.node, "policy", tuple(g.name for g in policy.guided)
+        tree, actions = policy.rule.node, [{"policy": guided.name} for guided in policy.guided]
     rules = []
     for box, label in leaves(tree):
         if (conditions := conditions_of(box, table.bins, card.features)) is not None:
@@ -131,7 +132,7 @@ def _rules(policy: Policy) -> list[dict[str, Any]]:
                 {
                     "rule": in_words(conditions),
                     "conditions": conditions,
-                    key: names[label],
+                    **actions[label],
                     "share": share,
                 }
             )
@@ -150,7 +151,7 @@ class PolicyScorers:
 def policy_scorers(policy: Policy, stored: Mapping[tuple[str, str], Scorer]) -> PolicyScorers:
     """`stored` has the model's scorers, by outcome and name."""
     books, rule = policy.books, policy.rule
-    economics, arms = books.economics, len(books.card.arms)
+    economics, arms = books.economics, len(books.card.options)
     same, across = np.eye(arms - 1), np.ones((1, arms - 1))
     level = combine(
         [
@@ -183,7 +184,7 @@ def policy_scorers(policy: Policy, stored: Mapping[tuple[str, str], Scorer]) -> 
 
 
 def _tree_preference(policy: Policy, rule: TreeRule) -> Scorer:
-    bins, arms = policy.books.table.bins, len(policy.books.card.arms)
+    bins, arms = policy.books.table.bins, len(policy.books.card.options)
     if (tree := policy.tree) is not None:
         return node_scorer(tree, bins, np.eye(arms))
     chosen = node_scorer(rule.node, bins, np.eye(len(policy.guided)))

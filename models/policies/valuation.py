@@ -16,7 +16,7 @@ _CURVE_ROWS = 100_000
 
 def valuation(books: Books, arms: Ints, black_box: Ints | None = None) -> dict[str, Any]:
     """`arms` are the policy's for the report rows, and `black_box` those of the threshold rule."""
-    ledger, names = books.ledger("report", "observed"), books.card.arms
+    ledger, names = books.ledger("report", "observed"), [o.label for o in books.card.options]
     sample, gain = ledger.sample, ledger.realised(ledger.gain, arms)
     chances = np.broadcast_to(np.eye(len(names))[:, None], (len(names), len(arms), len(names)))
 

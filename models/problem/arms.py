@@ -16,7 +16,7 @@ from models.problem.roles import Roles
 MAX_ARMS = 50
 MIN_ROWS_PER_ARM = 20
 MIN_UNITS_PER_ARM = 8
-_BOOLEAN_SPELLINGS = dict.fromkeys((*FALSE_WORDS, "0"), "false") | dict.fromkeys(
+BOOLEAN_SPELLINGS = dict.fromkeys((*FALSE_WORDS, "0"), "false") | dict.fromkeys(
     (*TRUE_WORDS, "1"), "true"
 )
 
@@ -25,7 +25,7 @@ def _arm_named(value: object, arms: Sequence[str]) -> str:
     """A yes/no column is stored as booleans, and its owner may still call an arm `no`."""
     name = label(value)
     if set(arms) == {"false", "true"}:
-        return _BOOLEAN_SPELLINGS.get(name.lower(), name)
+        return BOOLEAN_SPELLINGS.get(name.lower(), name)
     return name
 
 
@@ -34,7 +34,7 @@ def read_arms(column: pl.Series, control: object, unit: Ints) -> tuple[tuple[str
     names, codes = whole_labels(column, "treatment")
     where = f"The treatment column {shown(column.name)}"
     if len(names) > MAX_ARMS:
-        advice = "If it is a `dose`, group" if column.dtype.is_numeric() else "Group"
+        advice = "Name it as `dose` instead, or group" if column.dtype.is_numeric() else "Group"
         raise InputError(
             "too_many_arms",
             f"{where} has {len(names):,} different values; at most {MAX_ARMS} arms are allowed. "
@@ -81,7 +81,7 @@ def columns_by_arm(given: str | Mapping[str, str], arms: Sequence[str], field: s
     return [named[arm] for arm in arms if arm in named]
 
 
-def _probabilities(column: pl.Series) -> Floats:
+def probabilities(column: pl.Series) -> Floats:
     values = whole_numbers(column, "probability")
     refuse_rows(
         (values <= 0) | (values >= 1),
@@ -97,13 +97,13 @@ def read_assignment(
     table: pl.DataFrame, roles: Roles, arms: Sequence[str], arm: Ints, sample: Sample
 ) -> Assignment | None:
     if roles.p_received is not None:
-        received = _probabilities(table[roles.p_received])
+        received = probabilities(table[roles.p_received])
         if len(arms) > 2:
             return Assignment(received, None)
         shares = np.where(arm[:, None] == [0, 1], received[:, None], 1 - received[:, None])
     elif roles.p_treated is not None:
         names = columns_by_arm(roles.p_treated, arms, "p_treated")
-        shares = np.column_stack([_probabilities(table[name]) for name in names])
+        shares = np.column_stack([probabilities(table[name]) for name in names])
         rest = 1 - shares.sum(axis=1)
         if len(names) == len(arms):
             # Exports round probabilities, as thirds to 0.33.

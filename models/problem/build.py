@@ -6,14 +6,17 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
+from models.arrays import Ints
 from models.encoding.columns import MAX_CATEGORIES, encode_table, learn_feature
 from models.encoding.features import Feature
 from models.errors import InputError, Notice, listed, shown
 from models.inference import Sample
-from models.problem.arms import columns_by_arm, read_arms, read_assignment
+from models.problem.arms import columns_by_arm, probabilities, read_arms, read_assignment
 from models.problem.cells import refuse_rows, whole_labels, whole_numbers
+from models.problem.combinations import read_combinations
+from models.problem.doses import read_dose_alone, read_dose_by_arm
 from models.problem.leaks import check_inputs, check_outcome
-from models.problem.problem import Outcome, Problem, RivalEffects
+from models.problem.problem import Assignment, Outcome, Problem, RivalEffects, Treated
 from models.problem.roles import Rival, Roles
 
 # These are known before the treatment, so they may be features or confounders as well.
@@ -47,7 +50,7 @@ def build_problem(
     """`schema` is a trained model's, for judging it on other data; else it is learnt here."""
     needed_columns(roles, table.columns)
     sample = _read_sample(table, roles)
-    arms, arm = read_arms(table[roles.treatment], roles.control, sample.unit)
+    arms, arm, assignment, treated, notices = _read_treatment(table, roles, sample)
     features = tuple(schema or (learn_feature(table[name]) for name in roles.features))
     confounders = tuple(learn_feature(table[name]) for name in roles.confounders)
     encoded = encode_table(features + confounders, table)
@@ -62,10 +65,11 @@ def build_problem(
         tuple(_read_outcome(table[name]) for name in roles.outcomes),
         sample,
         roles.randomized,
-        read_assignment(table, roles, arms, arm, sample),
+        assignment,
         tuple(_read_rival(table, roles, arms, rival) for rival in roles.rivals),
+        treated,
     )
-    notices = check_inputs(problem)
+    notices += check_inputs(problem)
     for outcome in problem.outcomes:
         notices += check_outcome(problem, outcome)
     for notice, rows in encoded.notices:
@@ -74,6 +78,28 @@ def build_problem(
             detail += f" A feature keeps its {MAX_CATEGORIES} most common categories."
         notices.append(Notice(notice.code, detail))
     return problem, notices
+
+
+def _read_treatment(
+    table: pl.DataFrame, roles: Roles, sample: Sample
+) -> tuple[tuple[str, ...], Ints, Assignment | None, Treated | None, list[Notice]]:
+    assignment, notices = None, list[Notice]()
+    if isinstance(roles.treatment, list):
+        parts = [table[name] for name in roles.treatment]
+        treated, arm = read_combinations(parts, roles.control, sample.unit)
+        if roles.p_received is not None:
+            assignment = Assignment(probabilities(table[roles.p_received]), None)
+    elif roles.treatment is None:
+        treated, arm = read_dose_alone(table[str(roles.dose)], roles.control_dose, sample.unit)
+    else:
+        arms, arm = read_arms(table[roles.treatment], roles.control, sample.unit)
+        given = read_assignment(table, roles, arms, arm, sample)
+        if roles.dose is None:
+            return arms, arm, given, None, notices
+        treated, arm, notices = read_dose_by_arm(
+            table[roles.dose], roles.control_dose, sample.unit, arms, arm, given
+        )
+    return tuple(option.label for option in treated.menu.binned), arm, assignment, treated, notices
 
 
 def _read_sample(table: pl.DataFrame, roles: Roles) -> Sample:

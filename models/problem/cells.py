@@ -33,10 +33,10 @@ def whole_labels(column: pl.Series, role: str) -> tuple[list[str], Ints]:
     return names, codes
 
 
-def whole_numbers(column: pl.Series, role: str) -> Floats:
+def whole_numbers(column: pl.Series, role: str, *, gaps_allowed: bool = False) -> Floats:
     kind = column_type(column.name, column.dtype)
     if kind not in ("number", "boolean"):
-        names, _ = whole_labels(column, role)
+        names, _ = labels(column)
         examples = listed((name for name in names if not _is_number(name)), 3)
         raise InputError(
             "not_numeric",
@@ -44,7 +44,8 @@ def whole_numbers(column: pl.Series, role: str) -> Floats:
             f"type {kind}{f' (it has {examples})' if examples else ''}. Correct the file.",
         )
     values = numbers(column)
-    _refuse_gaps(np.isnan(values), column, role)
+    if not gaps_allowed:
+        _refuse_gaps(np.isnan(values), column, role)
     what = f"The {role} column {shown(column.name)} is infinite or beyond ±1e100"
     refuse_rows(np.abs(values) > 1e100, "not_finite", what, "Correct those rows.")
     return values

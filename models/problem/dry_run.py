@@ -24,9 +24,8 @@ def dry_run(problem: Problem, notices: Sequence[Notice]) -> dict[str, Any]:
     sample = problem.sample
     received = problem.assignment.received if problem.assignment else None
     repeats = np.bincount(sample.unit)
-    arms_of_unit = np.bincount(
-        np.unique(sample.unit * len(problem.arms) + problem.arm) // len(problem.arms)
-    )
+    codes = len(problem.arm_shares)
+    arms_of_unit = np.bincount(np.unique(sample.unit * codes + problem.arm) // codes)
     return {
         "rows": problem.rows,
         "units": sample.units,
@@ -40,7 +39,7 @@ def dry_run(problem: Problem, notices: Sequence[Notice]) -> dict[str, Any]:
         ),
         "warnings": [asdict(notice) for notice in notices],
         "note": _ASSIGNMENT,
-    }
+    } | ({problem.kind: problem.treated.menu.description()} if problem.treated else {})
 
 
 def _arm(problem: Problem, k: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from models.arrays import Floats
 from models.encoding.features import Feature
-from models.errors import InputError, Notice, shown
+from models.errors import InputError, Notice, listed, shown
 from models.problem.problem import Outcome, Problem
 
 _FEW_EVENTS = 10
@@ -43,6 +43,8 @@ def check_inputs(problem: Problem) -> list[Notice]:
         by_arm = [column[rows] for rows in members]
         fixed = [values.min() == values.max() for values in by_arm]
         copied = ["the treatment"] if all(fixed) and column.min() < column.max() else []
+        if problem.treated and any(_is_linear_copy(column, own) for own in problem.treated.own.T):
+            copied.append("the treatment")
         copied += [
             f"the outcome {shown(outcome.name)}"
             for outcome in problem.outcomes
@@ -86,13 +88,14 @@ def has_few_events(problem: Problem, outcome: Outcome) -> bool:
 def check_outcome(problem: Problem, outcome: Outcome) -> list[Notice]:
     notices = []
     y, name = outcome.values, shown(outcome.name)
-    for arm, events in zip(problem.arms, _events(problem, outcome), strict=True):
-        if events < _FEW_EVENTS:
-            detail = (
-                f"In arm {shown(arm)}, {name} differs from its usual value in only {events} rows: "
-                "too little data, and its intervals may be too narrow."
-            )
-            notices.append(Notice("few_events", detail))
+    events = dict(zip(problem.arms, _events(problem, outcome), strict=True))
+    if few := [arm for arm, count in events.items() if count < _FEW_EVENTS]:
+        detail = (
+            f"In arm {listed(few)}, {name} differs from its usual value in only "
+            f"{listed(events[arm] for arm in few)} rows: too little data, and intervals may be "
+            "too narrow."
+        )
+        notices.append(Notice("few_events", detail))
     squares = (problem.sample.weight * (y - problem.sample.mean(y))) ** 2
     row = int(squares.argmax())
     if outcome.kind != "binary" and squares[row] > max(0.2, 30 / len(y)) * squares.sum():

@@ -9,6 +9,7 @@ import numpy as np
 from models.arrays import Floats, Ints
 from models.encoding.features import Feature
 from models.inference import Sample
+from models.treatments import Doses, Menu, TreatmentKind
 
 # An amount is never negative and has a long right tail, as spend does.
 OutcomeKind = Literal["binary", "amount", "real"]
@@ -49,18 +50,38 @@ class RivalEffects:
 
 
 @dataclass(frozen=True, eq=False)
+class Treated:
+    """Doses or combinations, as the features that their menu makes of them."""
+
+    menu: Menu
+    own: Floats  # each row's
+    # The problem's arms, then the menu's other options, then some that stand for the rare rows.
+    options: Floats
+    arm_of_option: Ints
+    assignment: Assignment | None  # of the arms that a dose's bins divide
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     features: tuple[Feature, ...]
     confounders: tuple[Feature, ...]
     # The features come first, so a scorer on the features alone runs on these rows too.
     xw: Floats
-    arms: tuple[str, ...]  # the control first
-    arm: Ints
+    # The control first. With a dose they are its bins, and of combinations the frequent ones.
+    arms: tuple[str, ...]
+    arm: Ints  # one past the last arm for a rare combination
     outcomes: tuple[Outcome, ...]
     sample: Sample
     randomized: bool
     assignment: Assignment | None  # None if it must be estimated or is just `randomized`
     rivals: tuple[RivalEffects, ...] = ()
+    treated: Treated | None = None  # None for plain arms
+
+    @property
+    def kind(self) -> TreatmentKind:
+        if self.treated is None:
+            return "arms"
+        return "dose" if isinstance(self.treated.menu, Doses) else "combinations"
 
     @property
     def rows(self) -> int:
@@ -72,7 +93,8 @@ class Problem:
 
     @property
     def knows_every_share(self) -> bool:
-        return self.assignment is None or self.assignment.shares is not None
+        given = None if self.treated else self.assignment
+        return given is None or given.shares is not None
 
     @cached_property
     def arm_shares(self) -> Floats:

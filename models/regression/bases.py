@@ -4,9 +4,8 @@ import numpy as np
 
 from models.problem.problem import OutcomeKind
 from models.regression.boosting import Boosting, fit_boosted
-from models.regression.glm import fit_linear
 from models.regression.names import BaseName, LinkName
-from models.regression.spline import fit_spline
+from models.regression.spline import fit_linear, fit_spline
 from models.regression.task import Task
 from models.scorers.algebra import columns, link, side_by_side
 from models.scorers.nodes import Curve, Scorer

@@ -14,7 +14,7 @@ from models.regression.design import Columns
 from models.regression.names import LinkName
 from models.regression.shrinkage import AdaptivePrior
 from models.regression.task import Task
-from models.scorers.algebra import combine
+from models.scorers.algebra import affine, combine, product
 from models.scorers.nodes import Scorer
 
 LINEAR, CURVED, RULES = range(3)
@@ -30,6 +30,14 @@ class Term:
     values: Columns
     family: int
     group: Ints  # columns of one group are shrunk together
+    # If given, the columns are each of its own times each of the scorer's.
+    factor: Scorer | None = None
+
+    def weighted(self, coefficients: Floats) -> tuple[Scorer, Floats]:
+        if self.factor is None:
+            return self.scorer, coefficients
+        by_factor = affine(self.scorer, coefficients.reshape(self.factor.width, -1).T)
+        return product(self.factor, by_factor), np.ones((self.factor.width, 1))
 
 
 @dataclass(frozen=True)
@@ -109,12 +117,8 @@ class Regression:
             if step > 1 and curvature @ shift**2 / dispersion < 0.05 * used:
                 break
         coefficients = (coding @ theta).T
-        parts = np.split(
-            self.scale * coefficients, np.cumsum([1, *(t.scorer.width for t in terms)])
-        )
-        scorer = combine(
-            zip((term.scorer for term in terms), parts[1:], strict=False), parts[0][0] + self.center
-        )
+        parts = np.split(self.scale * coefficients, np.cumsum([1, *(len(t.group) for t in terms)]))
+        scorer = combine(map(Term.weighted, terms, parts[1:]), parts[0][0] + self.center)
         variances = np.zeros(theta.shape)
         variances.ravel()[free] = prior.variance
         pull, curvature = self._working_values(eta, settled=True)
@@ -185,16 +189,3 @@ def _prior(terms: list[Term], codes: int) -> tuple[AdaptivePrior, Ints]:
     # With many arms and columns, the treated arms differ from each other only by a constant.
     free = np.flatnonzero((family < 0) | (level < 2) | (family.size <= _MAX_COEFFICIENTS))
     return AdaptivePrior(family.ravel()[free], np.tile(group, codes)[free]), free
-
-
-def linear_term(task: Task, rows: Ints) -> Term:
-    design = task.design
-    return Term(design.linear, design.matrix[rows], LINEAR, design.linear.feature)
-
-
-def fit_linear(task: Task, link: LinkName) -> list[Scorer]:
-    fits = []
-    for k in range(len(task.labels)):
-        regression = Regression(task, k, link)
-        fits.append(regression.solve([linear_term(task, regression.rows)]).scorer)
-    return fits

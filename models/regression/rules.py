@@ -33,6 +33,7 @@ _MIN_SUPPORT = 12
 class RuleSearch:
     design: Design
     regression: Regression
+    inputs: int  # the features after so many are a treatment's
     chosen: list[Rule] = field(default_factory=list)
     _explored: set[Rule] = field(default_factory=set)
 
@@ -68,12 +69,14 @@ class RuleSearch:
         for rule in reversed(self.chosen):
             parts = [rule[:at] + rule[at + 1 :] for at in range(len(rule))]
             parents += [rule, *parts] if len(rule) < 3 else parts
-        coefficients = solution.coefficients[1 : 1 + design.linear.width]
+        of_inputs = design.linear.feature < self.inputs
+        coefficients = solution.coefficients[1 : 1 + of_inputs.sum()]
         strengths = np.abs(coefficients.mean(axis=1)), np.ptp(coefficients, axis=1)
         leaders = _LEADERS if self.chosen or coefficients.shape[1] > 1 else 2 * _LEADERS
         ranked = [np.argsort(-strength, kind="stable") for strength in strengths if strength.any()]
         leading: list[Rule] = []
-        for at in np.array(ranked, int).T.ravel()[: 4 * leaders].tolist():
+        strongest = np.array(ranked, int).T.ravel()[: 4 * leaders].tolist()
+        for at in [*np.flatnonzero(~of_inputs).tolist(), *strongest]:
             j = int(design.linear.feature[at])
             leading.append((design.linear_column(at),))
             if design.linear.kind[at] == Column.RAMP and design.bins.sizes[j] > 2:

@@ -1,14 +1,15 @@
-"""A linear model that grows curves and rules where its residuals ask."""
+"""A linear model, and one that grows curves and rules where its residuals ask."""
 
 import numpy as np
 from scipy.special import chdtrc
 
 from models.arrays import Floats, Ints
 from models.regression.design import Columns
-from models.regression.glm import CURVED, Regression, Solution, Term, linear_term
+from models.regression.glm import CURVED, LINEAR, Regression, Solution, Term
 from models.regression.names import LinkName
 from models.regression.rules import RuleSearch
 from models.regression.task import Task
+from models.regression.tensor import main_terms, product_terms
 from models.scorers.nodes import Scorer
 
 _MAX_CURVES = 14
@@ -44,7 +45,8 @@ def _best(p_values: Floats, threshold: float, most: int) -> Ints:
 def _curves(
     task: Task, regression: Regression, solution: Solution, terms: list[Term]
 ) -> list[Term]:
-    design, screen = task.design, _Screen(task, regression, solution)
+    design = task.design if task.varying is None else task.varying.modifiers
+    screen = _Screen(task, regression, solution)
     ends = np.cumsum([curve.width for curve in design.curves], dtype=int)
     present = {term.scorer for term in terms}
     p_values = np.ones(len(design.curves))
@@ -61,6 +63,23 @@ def _curves(
     ]
 
 
+def _linear(task: Task, regression: Regression) -> tuple[list[Term], Solution]:
+    """A treatment's own lines come with its layers, and so are left out of the design's."""
+    design, rows = task.design if task.varying is None else task.varying.modifiers, regression.rows
+    terms = [Term(design.linear, design.matrix[rows], LINEAR, design.linear.feature)]
+    if task.varying is None:
+        return terms, regression.solve(terms)
+    terms += main_terms(task.varying.layers, rows)
+    solution = regression.solve(terms)
+    main = solution.coefficients[1 : 1 + design.linear.width, 0]
+    terms += product_terms(task.varying, regression, solution.pull, main)
+    return terms, regression.solve(terms, solution)
+
+
+def fit_linear(task: Task, link: LinkName) -> list[Scorer]:
+    return [_linear(task, Regression(task, k, link))[1].scorer for k in range(len(task.labels))]
+
+
 def fit_spline(task: Task, link: LinkName) -> list[Scorer]:
     # The last set is the largest, so it starts first.
     sets = reversed(range(len(task.labels)))
@@ -68,8 +87,9 @@ def fit_spline(task: Task, link: LinkName) -> list[Scorer]:
 
 
 def _fit(task: Task, regression: Regression) -> Scorer:
-    terms = [linear_term(task, regression.rows)]
-    solution, search = regression.solve(terms), RuleSearch(task.design, regression)
+    terms, solution = _linear(task, regression)
+    known = len((task.varying.modifiers if task.varying else task.design).features)
+    search = RuleSearch(task.design, regression, known)
     for _ in range(_ROUNDS):
         # With the larger shapes out of the residuals, fainter curves show.
         if curves := _curves(task, regression, solution, terms):

@@ -10,7 +10,8 @@ import numpy as np
 from models.arrays import Floats, Ints
 from models.problem.problem import OutcomeKind
 from models.problem.split import Split
-from models.regression.design import Design
+from models.regression.design import Columns, Design
+from models.scorers.nodes import Scorer
 from models.threads import Item, Result, thread_map
 
 _THREADED_ROWS = 30_000
@@ -26,6 +27,23 @@ class Deadline:
 
 
 @dataclass(frozen=True, eq=False)
+class Layer:
+    """Functions of a treatment that are alike in kind, as a dose's curves or the pairs of parts."""
+
+    scorer: Scorer
+    values: Columns  # on every row
+    group: Ints  # ascending; an input bears on all of a group or on none
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A treatment's layers, whose coefficients may vary with the modifiers."""
+
+    layers: Sequence[Layer]
+    modifiers: Design
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
     design: Design
     split: Split
@@ -38,6 +56,8 @@ class Task:
     kind: OutcomeKind = "real"
     # Given arms, one model is fitted across them and predicts a column for each.
     arm: Ints | None = None
+    # Given if the design's last features are a dose or a combination.
+    varying: Varying | None = None
 
     @property
     def arms(self) -> int:

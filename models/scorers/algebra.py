@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from models.arrays import Floats
-from models.scorers.nodes import Curve, Linear, Link, Product, Scorer
+from models.scorers.nodes import AtOptions, Curve, Linear, Link, Product, Scorer
 
 
 def constant(values: ArrayLike) -> Linear:
@@ -68,8 +68,20 @@ def link(scorer: Scorer, curve: Curve, low: float = -1e300, high: float = 1e300)
     return Link(int(curve), float(low), float(high), inputs=(scorer,))
 
 
+def bounded(effects: Scorer, *, binary: bool) -> Scorer:
+    return link(effects, Curve.IDENTITY, -1, 1) if binary else effects
+
+
 def product(left: Scorer, right: Scorer) -> Product:
     return Product(inputs=(left, right))
+
+
+def inner(left: Scorer, right: Scorer) -> Linear:
+    return affine(product(left, right), np.ones(left.width))
+
+
+def at_options(response: Scorer, options: Floats, first: int) -> AtOptions:
+    return AtOptions(options, first, inputs=(response,))
 
 
 def ratio(numerator: Scorer, denominator: Scorer) -> Product:

@@ -11,7 +11,7 @@ import numpy as np
 from models.arrays import Array, Floats, Ints, inlined, kernel
 from models.scorers.nodes import MISSING_CODE, MOMENTS, SET_WORDS, Column, Curve
 
-BASIS, TREES, FILL, ADD, LINK, PRODUCT, KERNEL, LITTLE_BAGS = range(8)
+BASIS, TREES, FILL, ADD, LINK, PRODUCT, KERNEL, LITTLE_BAGS, COPY = range(9)
 # Trees are walked this many at a time, so that one's cache miss overlaps another's compare.
 LANES = 8
 _SURE_STEPS = 14
@@ -193,6 +193,65 @@ def _little_bags(moments: Floats, group: int) -> float:
     return math.sqrt(sd * max(z + hazard, 0.0))
 
 
+@inlined
+def _put(sided: Floats, row: int, feature: int, value: float) -> None:
+    """Each feature twice: NaN compares false and so goes left, and +∞ in its place goes right."""
+    sided[row, feature] = value
+    sided[row, sided.shape[1] // 2 + feature] = np.inf if math.isnan(value) else value
+
+
+@inlined
+def _block(rows: int, width: int, nodes: int) -> int:
+    """The registers should fit in the cache, unless the trees do not: then rows share a load."""
+    return max(1, min(rows, 8192, 8 + (4 * nodes if nodes > 65536 else 32768) // width))
+
+
+@kernel
+def _execute(
+    sided: Floats,
+    registers: Floats,
+    steps: Ints,
+    numbers: Floats,
+    groups: Array,
+    links: Array,
+    cuts: Floats,
+    sets: Array,
+) -> None:
+    for s in range(len(steps)):
+        operation, target, width = steps[s, 0], steps[s, 1], steps[s, 2]
+        source, size, option = steps[s, 3], steps[s, 4], steps[s, 5]
+        table = numbers[steps[s, 6] :]
+        if operation == TREES:
+            mine = groups[source : source + size]
+            _trees(sided, registers, target, option, mine, links, cuts, sets, table)
+        elif operation == ADD:
+            _add(registers, target, width, source, size, table)
+        elif operation == FILL:
+            for r in range(len(registers)):
+                for j in range(width):
+                    registers[r, index(target + j)] = table[j]
+        elif operation == COPY:
+            for r in range(len(registers)):
+                for j in range(width):
+                    registers[r, index(target + j)] = sided[r, index(source + j)]
+        elif operation == PRODUCT:
+            for r in range(len(registers)):
+                for j in range(width):
+                    left, right = registers[r, index(source + j)], registers[r, index(option + j)]
+                    registers[r, index(target + j)] = left / right if table[0] else left * right
+        else:
+            for r in range(len(registers)):
+                out, given = registers[r, target : target + width], registers[r, source:][:size]
+                if operation == BASIS:
+                    _basis(sided[r], out, table)
+                elif operation == LINK:
+                    _link(given, out, option, table[0], table[1])
+                elif operation == KERNEL:
+                    _radial(given, out, table)
+                else:
+                    out[0] = _little_bags(given, option)
+
+
 @kernel
 def run(
     x: Floats, steps: Ints, numbers: Floats, groups: Array, links: Array, cuts: Floats, sets: Array
@@ -201,51 +260,14 @@ def run(
     rows, features = x.shape
     answer, answer_width = steps[-1, 1], steps[-1, 2]
     result = np.empty((rows, answer_width))
-    # The registers should fit in the cache, unless the trees do not: then many rows share a load.
-    block = 8 + (4 * len(cuts) if len(cuts) > 65536 else 32768) // (
-        answer + answer_width + 2 * features
-    )
-    block = max(1, min(rows, 8192, block))
-    all_registers = np.empty((block, answer + answer_width))
-    # Each feature twice: NaN compares false and so goes left, and +∞ in its place goes right.
-    all_sided = np.zeros((block, 2 * features + 1))
+    block = _block(rows, answer + answer_width + 2 * features, len(cuts))
+    registers, sided = np.empty((block, answer + answer_width)), np.zeros((block, 2 * features + 1))
     for first in range(0, rows, block):
         count = min(block, rows - first)
-        registers, sided = all_registers[:count], all_sided[:count]
         for r in range(count):
             for j in range(features):
-                value = x[first + r, j]
-                sided[r, j] = value
-                sided[r, features + j] = np.inf if math.isnan(value) else value
-        for s in range(len(steps)):
-            operation, target, width = steps[s, 0], steps[s, 1], steps[s, 2]
-            source, size, option = steps[s, 3], steps[s, 4], steps[s, 5]
-            table = numbers[steps[s, 6] :]
-            if operation == TREES:
-                registers[:, target : target + width] = 0.0
-                mine = groups[source : source + size]
-                _trees(sided, registers, target, option, mine, links, cuts, sets, table)
-                continue
-            if operation == ADD:
-                _add(registers, target, width, source, size, table)
-                continue
-            for r in range(count):
-                out, given = registers[r, target : target + width], registers[r, source:][:size]
-                if operation == BASIS:
-                    _basis(sided[r], out, table)
-                elif operation == FILL:
-                    for j in range(width):
-                        out[j] = table[j]
-                elif operation == LINK:
-                    _link(given, out, option, table[0], table[1])
-                elif operation == PRODUCT:
-                    for j in range(width):
-                        other = registers[r, option + j]
-                        out[j] = given[j] / other if table[0] else given[j] * other
-                elif operation == KERNEL:
-                    _radial(given, out, table)
-                else:
-                    out[0] = _little_bags(given, option)
+                _put(sided, r, j, x[first + r, j])
+        _execute(sided[:count], registers[:count], steps, numbers, groups, links, cuts, sets)
         for r in range(count):
             for j in range(answer_width):
                 result[first + r, j] = registers[r, answer + j]
@@ -253,15 +275,63 @@ def run(
 
 
 @kernel
-def subtree_summaries(feature: Array, child: Array, category_set: Array) -> tuple[Ints, Ints]:
-    """For each node, the height of its subtree and whether a split in it is on categories."""
-    height = np.zeros(len(feature), np.int64)
-    categorical = np.zeros(len(feature), np.int64)
+def run_options(
+    x: Floats,
+    options: Floats,
+    shared: int,
+    carried: Ints,
+    steps: Ints,
+    numbers: Floats,
+    groups: Array,
+    links: Array,
+    cuts: Floats,
+    sets: Array,
+) -> Floats:
+    """Rows × options: the score of each row of `x` with each option's features after its own.
+
+    The first `shared` steps read no option, so they run once a row, and hand on the registers in
+    `carried`. The last register is the answer.
+    """
+    (rows, known), choices = x.shape, len(options)
+    answer, width = steps[-1, 1], 2 * (known + options.shape[1]) + 1
+    result = np.empty((rows, choices))
+    users, block = (
+        _block(rows, answer + width, len(cuts)),
+        _block(rows * choices, answer + width, 0),
+    )
+    common, common_sided = np.empty((users, answer + 1)), np.zeros((users, width))
+    registers, sided = np.empty((block, answer + 1)), np.zeros((block, width))
+    once, each = steps[:shared], steps[shared:]
+    for first in range(0, rows, users):
+        count = min(users, rows - first)
+        for r in range(count):
+            for j in range(known):
+                _put(common_sided, r, j, x[first + r, j])
+        _execute(common_sided[:count], common[:count], once, numbers, groups, links, cuts, sets)
+        for start in range(0, count * choices, block):
+            pairs = min(block, count * choices - start)
+            for r in range(pairs):
+                user, choice = divmod(start + r, choices)
+                for j in range(width):
+                    sided[r, j] = common_sided[user, j]
+                for j in range(options.shape[1]):
+                    _put(sided, r, known + j, options[choice, j])
+                for j in range(len(carried)):
+                    registers[r, index(carried[j])] = common[user, index(carried[j])]
+            _execute(sided[:pairs], registers[:pairs], each, numbers, groups, links, cuts, sets)
+            for r in range(pairs):
+                user, choice = divmod(start + r, choices)
+                result[first + user, choice] = registers[r, answer]
+    return result
+
+
+@kernel
+def subtree_maxima(feature: Array, child: Array, marks: Ints) -> Ints:
+    """For each node, the height of its subtree and then the largest of each mark on its splits."""
+    found = np.zeros((len(feature), 1 + marks.shape[1]), np.int64)
     for node in range(len(feature) - 1, -1, -1):
         if feature[node] >= 0:
-            left = child[node]
-            height[node] = 1 + max(height[left], height[left + 1])
-            categorical[node] = (
-                (category_set[node] >= 0) | categorical[left] | categorical[left + 1]
-            )
-    return height, categorical
+            for j in range(found.shape[1]):
+                below = max(found[child[node], j], found[child[node] + 1, j])
+                found[node, j] = max(below, marks[node, j - 1]) if j else below + 1
+    return found

@@ -193,13 +193,32 @@ class LittleBags(Scorer):
         return 1
 
 
-def in_order(*roots: Scorer) -> list[Scorer]:
+@dataclass(frozen=True, eq=False)
+class AtOptions(Scorer):
+    """The input's one column, once for each row of `options` put in as the features from `first`.
+
+    So a model that takes the treatment as features comes to have a column for each treatment.
+    """
+
+    options: Floats
+    first: int
+
+    def __post_init__(self) -> None:
+        _require([part.width for part in self.inputs] == [1], "options need a single column")
+        _require(self.options.ndim == 2 and self.options.size and self.first >= 0, "bad options")
+
+    @property
+    def width(self) -> int:
+        return len(self.options)
+
+
+def in_order(*roots: Scorer, within_options: bool = True) -> list[Scorer]:
     """Every distinct node once, each after its inputs."""
     seen: dict[Scorer, None] = {}
 
     def visit(node: Scorer) -> None:
         if node not in seen:
-            for part in node.inputs:
+            for part in node.inputs if within_options or not isinstance(node, AtOptions) else ():
                 visit(part)
             seen[node] = None
 

@@ -7,6 +7,7 @@ from models.arrays import Array, Floats
 from models.scorers import machine
 from models.scorers.nodes import (
     MISSING_CODE,
+    AtOptions,
     Basis,
     Kernel,
     Linear,
@@ -42,66 +43,112 @@ class _Pool:
 
 
 class _Compiler:
-    def __init__(self, features: int) -> None:
-        self.features = features
-        self.steps: list[tuple[int, ...]] = []
+    """Features from `known` on are an option's. Steps that depend on them are `varying`."""
+
+    def __init__(self, nodes: list[Scorer], features: int, known: int) -> None:
+        self.features, self.known = features, known
+        # Both by whether the steps vary.
+        self.steps: tuple[list[tuple[int, ...]], ...] = [], []
+        self.operations = [0.0, 0.0]
         self.register: dict[Scorer, int] = {}
         self.registers = 0
-        self.operations = 0.0
+        self.varying: set[Scorer] = set()
+        # The registers that shared steps write and varying ones go on from.
+        self.carried: set[int] = set()
         self.numbers, self.cuts = _Pool(np.float64), _Pool(np.float64)
         self.groups, self.links = _Pool(np.uint32), _Pool(np.uint32)
         self.sets = _Pool(np.uint64)
+        # The columns of `AtOptions` nodes are worked out beforehand, and follow the features.
+        self.copied = features
+        self.width = features + sum(node.width for node in nodes if isinstance(node, AtOptions))
+        for node in nodes:
+            self._add(node)
 
-    def add(self, node: Scorer) -> None:
+    def arrays(self) -> tuple[Array, ...]:
+        return (
+            np.array([*self.steps[0], *self.steps[1]], np.int64),
+            self.numbers.joined(),
+            self.groups.joined(),
+            self.links.joined().reshape(-1, 3),
+            self.cuts.joined(),
+            self.sets.joined(),
+        )
+
+    def carry(self, node: Scorer) -> None:
+        self.carried.update(range(self.register[node], self.register[node] + node.width))
+
+    def _add(self, node: Scorer) -> None:
         target, width = self.registers, node.width
         self.register[node] = target
         self.registers += width
-        sources = [(self.register[part], part.width) for part in node.inputs]
+        parts = () if isinstance(node, AtOptions) else node.inputs
+        sources = [(self.register[part], part.width) for part in parts]
+        varies = any(part in self.varying for part in parts)
 
         def emit(
-            operation: int, source: tuple[int, int], option: int, cost: float, *table: ArrayLike
+            operation: int,
+            source: tuple[int, int],
+            option: int,
+            cost: float,
+            *table: ArrayLike,
+            varying: bool = varies,
         ) -> None:
-            self.steps.append((operation, target, width, *source, option, self.numbers.add(*table)))
-            self.operations += cost
+            step = (operation, target, width, *source, option, self.numbers.add(*table))
+            self.steps[varying].append(step)
+            self.operations[varying] += cost
+            if varying:
+                self.varying.add(node)
 
         # Costs are in steps down a tree; vector arithmetic does about eight products in that time.
         match node:
+            case AtOptions():
+                emit(machine.COPY, (self.copied, width), 0, width)
+                self.copied += width
             case Basis():
                 self._check_features(node.feature, 0)
                 fields = (node.feature, node.kind, node.low, node.high, node.center, node.scale)
-                emit(machine.BASIS, (0, 0), 0, 2 * width, np.column_stack(fields))
+                varies = bool(np.any(node.feature >= self.known))
+                emit(machine.BASIS, (0, 0), 0, 2 * width, np.column_stack(fields), varying=varies)
             case Trees():
                 self._check_features(node.feature, -1)
-                groups, cost = self._lay_out(node)
-                leaf_width = node.values.shape[1]
-                span = (self.groups.add(groups), groups.size)
-                emit(machine.TREES, span, leaf_width, cost, node.values, np.zeros(leaf_width))
+                emit(machine.FILL, (0, 0), 0, 1, np.zeros(width))
+                leaves = node.values, np.zeros(leaf_width := node.values.shape[1])
+                for varies, groups, cost in self._lay_out(node):
+                    span = (self.groups.add(groups), groups.size)
+                    emit(machine.TREES, span, leaf_width, cost, *leaves, varying=varies)
             case Linear():
-                emit(machine.FILL, (0, 0), 0, 1, node.bias)
+                emit(machine.FILL, (0, 0), 0, 1, node.bias, varying=False)
                 ends = np.cumsum([size for _, size in sources], dtype=int)
-                for source, weights in zip(sources, np.split(node.weights, ends), strict=False):
-                    emit(machine.ADD, source, 0, weights.size / (8 if width >= 8 else 1), weights)
+                for part, source, weights in zip(
+                    parts, sources, np.split(node.weights, ends), strict=False
+                ):
+                    cost = weights.size / (8 if width >= 8 else 1)
+                    emit(machine.ADD, source, 0, cost, weights, varying=part in self.varying)
             case Link():
                 emit(machine.LINK, sources[0], node.curve, 6 * width, [node.low, node.high])
             case Product():
                 emit(machine.PRODUCT, sources[0], sources[1][0], width, [node.divide])
+                for part in set(parts) - self.varying if varies else ():
+                    self.carry(part)
             case Kernel():
                 cost = node.centers.size / 8 + 6 * width
                 emit(machine.KERNEL, sources[0], 0, cost, node.scale, node.centers)
             case LittleBags():
                 emit(machine.LITTLE_BAGS, sources[0], node.group, 2 * sources[0][1])
+        if node in self.varying and isinstance(node, Linear | Trees):
+            self.carry(node)
 
     def _check_features(self, feature: Array, lowest: int) -> None:
         if np.any((feature < lowest) | (feature >= self.features)):
             raise ScorerError(f"The scorer reads a feature beyond the {self.features} given.")
 
-    def _lay_out(self, trees: Trees) -> tuple[Array, float]:
-        """Add the nodes, and return the trees in groups of like depth with their cost."""
+    def _lay_out(self, trees: Trees) -> list[tuple[bool, Array, float]]:
+        """Add the nodes. For the shared and the varying trees: groups of like depth, and a cost."""
         first, count = self.cuts.size, len(trees.feature)
         leaf, by_set = trees.feature < 0, trees.category_set >= 0
         feature, left = trees.feature.astype(np.int64), trees.missing_left.astype(bool)
-        sided = 2 * self.features + 1
-        column = np.where(by_set, sided + feature, np.where(left, feature, self.features + feature))
+        sided = 2 * self.width + 1
+        column = np.where(by_set, sided + feature, np.where(left, feature, self.width + feature))
         child = first + np.where(leaf, np.arange(count), trees.child)
         value = np.where(leaf, trees.child.astype(np.int64) * trees.values.shape[1], 0)
         self.links.add(np.column_stack([np.where(leaf, 0, column), child, value]))
@@ -117,47 +164,80 @@ class _Compiler:
         # One more leaf, worth nothing, fills the last group.
         self.links.add([0, first + count, trees.values.size])
         self.cuts.add([np.inf])
-        summaries = machine.subtree_summaries(
-            feature, trees.child.astype(np.int64), trees.category_set.astype(np.int64)
-        )
-        height, categorical = (summary[trees.root] for summary in summaries)
-        order = np.lexsort((height, categorical))
+        marks = np.column_stack([by_set, feature >= self.known]).astype(np.int64)
+        maxima = machine.subtree_maxima(feature, trees.child.astype(np.int64), marks)
+        height, categorical, varying = maxima[trees.root].T
+        ranked = np.lexsort((height, categorical))
 
-        def lanes(per_tree: Array, filler: int) -> Array:
-            spare = np.full(-len(order) % machine.LANES, filler)
-            return np.concatenate([per_tree[order], spare]).reshape(-1, machine.LANES)
+        def grouped(order: Array) -> tuple[Array, float]:
+            def lanes(per_tree: Array, filler: int) -> Array:
+                spare = np.full(-len(order) % machine.LANES, filler)
+                return np.concatenate([per_tree[order], spare]).reshape(-1, machine.LANES)
 
-        depth = lanes(height, 0).max(axis=1)
-        parts = [depth, lanes(categorical, 0).max(axis=1), first + lanes(trees.root, count)]
-        cost = machine.LANES * float(np.sum(depth + trees.values.shape[1]))
-        return np.column_stack([*parts, lanes(trees.column, 0)]), cost
+            depth = lanes(height, 0).max(axis=1)
+            parts = [depth, lanes(categorical, 0).max(axis=1), first + lanes(trees.root, count)]
+            cost = machine.LANES * float(np.sum(depth + trees.values.shape[1]))
+            return np.column_stack([*parts, lanes(trees.column, 0)]), cost
+
+        return [(bool(v), *grouped(ranked[varying[ranked] == v])) for v in np.unique(varying)]
+
+
+def _first_columns(x: Floats, features: int) -> Floats:
+    if x.shape[1] < features:
+        raise ScorerError(f"Rows have {x.shape[1]} features; {features} are needed.")
+    # One type of array, so that no request pays for compiling for another.
+    if x.shape[1] > features or x.dtype != np.float64 or not x.flags.carray:
+        return np.array(x[:, :features], np.float64, order="C")
+    return x
+
+
+class OptionProgram:
+    """A scorer of one column, whose features are a row's first `known` and then an option's."""
+
+    def __init__(self, scorer: Scorer, known: int, option_width: int) -> None:
+        # Ending on a plain sum keeps the answer in the last step, whichever steps vary.
+        ending = Linear(np.ones((1, 1)), np.zeros(1), inputs=(scorer,))
+        nodes = in_order(ending)
+        if any(isinstance(node, AtOptions) for node in nodes):
+            raise ScorerError("Malformed scorer: options within options.")
+        compiler = _Compiler(nodes, known + option_width, known)
+        compiler.carry(ending)
+        self.known, self.option_width = known, option_width
+        self.shared_operations, self.operations_each = compiler.operations
+        self.operations_each += (len(compiler.carried) + 2 * known) / 2
+        carried = np.array(sorted(compiler.carried), np.int64)
+        self._shared, self._arrays = len(compiler.steps[0]), (carried, *compiler.arrays())
+        self.nbytes = sum(array.nbytes for array in self._arrays)
+
+    def __call__(self, x: Floats, options: Floats) -> Floats:
+        x, options = _first_columns(x, self.known), _first_columns(options, self.option_width)
+        return machine.run_options(x, options, self._shared, *self._arrays)
 
 
 class Program:
     """A scorer, ready to run on rows of `features` encoded values."""
 
     def __init__(self, scorer: Scorer, features: int) -> None:
-        compiler = _Compiler(features)
-        for node in in_order(scorer):
-            compiler.add(node)
+        nodes = in_order(scorer, within_options=False)
+        compiler = _Compiler(nodes, features, features)
+        self._stages = [
+            (OptionProgram(node.inputs[0], node.first, node.options.shape[1]), node.options)
+            for node in nodes
+            if isinstance(node, AtOptions)
+        ]
         self.features = features
-        self.operations = compiler.operations
-        self._arrays = (
-            np.array(compiler.steps, np.int64),
-            compiler.numbers.joined(),
-            compiler.groups.joined(),
-            compiler.links.joined().reshape(-1, 3),
-            compiler.cuts.joined(),
-            compiler.sets.joined(),
+        self.operations = compiler.operations[0] + sum(
+            stage.shared_operations + len(options) * stage.operations_each
+            for stage, options in self._stages
         )
+        self._arrays = compiler.arrays()
         self.nbytes = sum(array.nbytes for array in self._arrays)
+        self.nbytes += sum(stage.nbytes for stage, _ in self._stages)
 
     def __call__(self, x: Floats) -> Floats:
-        if x.shape[1] < self.features:
-            raise ScorerError(f"Rows have {x.shape[1]} features; {self.features} are needed.")
-        # One type of array, so that no request pays for compiling for another.
-        if x.shape[1] > self.features or x.dtype != np.float64 or not x.flags.carray:
-            x = np.array(x[:, : self.features], np.float64, order="C")
+        x = _first_columns(x, self.features)
+        if self._stages:
+            x = np.concatenate([x, *(stage(x, options) for stage, options in self._stages)], axis=1)
         return machine.run(x, *self._arrays)
 
 
@@ -171,5 +251,6 @@ def predict(scorer: Scorer, x: Floats) -> Floats:
 
 def warm_up() -> None:
     """Compile the kernels, or load them from the disk cache."""
-    predict(Linear(np.empty((0, 1)), np.zeros(1)), np.zeros((1, 1)))
-    machine.subtree_summaries(*np.full((3, 1), -1))
+    nothing = Linear(np.empty((0, 1)), np.zeros(1))
+    predict(AtOptions(np.zeros((1, 1)), 1, inputs=(nothing,)), np.zeros((1, 1)))
+    machine.subtree_maxima(np.full(1, -1), np.zeros(1, np.int64), np.zeros((1, 2), np.int64))

@@ -1,4 +1,4 @@
-"""The three selection scores. Each is a weighted squared error against some label."""
+"""The selection scores. Each is a weighted squared error against some label."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ import numpy as np
 
 from models.arrays import Floats, Mask
 from models.inference import Estimate, Sample
-from models.learners.study import Nuisances
+from models.learners.study import Nuisances, ResponseNuisances
+from models.selection.neighbours import neighbours_outcomes
 from models.training.plan import Selection
 
 
@@ -19,6 +20,14 @@ class Criterion:
     # For CF-CV: the outcome models' own effects, and how precise each label is.
     plug_in: Floats | None = None
     precision: Floats | float = 1.0
+    # For the orthogonal loss: rows × columns of effects, whose weighted sum the labels are of.
+    loadings: Floats | None = None
+
+    def view(self, effects: Floats) -> Floats:
+        """What the labels are compared with. The other methods take this."""
+        if self.loadings is None:
+            return effects[:, : self.labels.shape[1]]
+        return np.asarray(np.einsum("ij,ij->i", self.loadings, effects)[:, None])
 
     def for_blending(self, predictions: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Labels and weights with less noise than the score's, at the price of a little bias.
@@ -50,6 +59,8 @@ class Criterion:
 
 
 def criterion(selection: Selection, nuisances: Nuisances, rows: Mask) -> Criterion:
+    if isinstance(nuisances, ResponseNuisances):
+        return _for_responses(selection, nuisances, rows)
     problem, shares = nuisances.problem, nuisances.assignment.shares
     sample, scores = problem.sample[rows], nuisances.scores[rows]
     plug_in, ones = nuisances.means[rows, 1:] - nuisances.means[rows, :1], np.ones_like(scores)
@@ -65,3 +76,17 @@ def criterion(selection: Selection, nuisances: Nuisances, rows: Mask) -> Criteri
     return Criterion(
         scores, ones, sample, plug_in, 1 / (1 / shares[rows, :1] + 1 / shares[rows, 1:])
     )
+
+
+def _for_responses(selection: Selection, nuisances: ResponseNuisances, rows: Mask) -> Criterion:
+    """Effects have a column for each treated option, and a last for the row's own treatment."""
+    sample = nuisances.problem.sample[rows]
+    if selection in ("plug_in", "nn_mise"):
+        offered = nuisances.responses[rows, : len(nuisances.surface.treated.menu.options)]
+        outcomes = offered if selection == "plug_in" else neighbours_outcomes(nuisances, rows)
+        labels = outcomes[:, 1:] - offered[:, :1]
+        return Criterion(labels, np.ones_like(labels), sample)
+    # Robinson's decomposition, for any treatment: Ỹ = τ(x, T) − E[τ(x, T) | inputs] + noise.
+    labels = nuisances.residual[rows, None]
+    loadings = np.column_stack([-nuisances.law[rows, 1:], np.ones(len(labels))])
+    return Criterion(labels, np.ones_like(labels), sample, loadings=loadings)

@@ -21,17 +21,17 @@ Progress = Callable[[float, str], None]
 log = logging.getLogger(__name__)
 
 
-def learner_function(candidate: Candidate) -> Callable[..., Any]:
+def learner_function(study: Study, candidate: Candidate) -> Callable[..., Any]:
     """Imported on first use, so that a job loads only the libraries that it needs."""
     function: Callable[..., Any] = pkgutil.resolve_name(
-        f"models.learners.{LEARNERS[candidate.learner].function}"
+        f"models.learners.{LEARNERS[candidate.learner].functions[study.problem.kind]}"
     )
     return function
 
 
-def out_of_fold(study: Study, fits: Fits) -> Floats:
+def out_of_fold(study: Study, fits: Fits, x: Floats) -> Floats:
     """Predictions for the fit and select rows, checked so that no broken model can be chosen."""
-    predictions = study.split.out_of_fold(fits, study.problem.xw)[study.split.development]
+    predictions = study.split.out_of_fold(fits, x)[study.split.development]
     if not np.isfinite(predictions).all():
         raise FloatingPointError("its predictions are not finite")
     return predictions

@@ -8,12 +8,13 @@ import numpy as np
 from models.arrays import Floats
 from models.inference import Sample
 from models.learners.catalog import Candidate
-from models.learners.study import Nuisances, Study
+from models.learners.study import Nuisances, ResponseNuisances, Study
 from models.problem.problem import Assignment, Outcome
 from models.problem.split import Fits
 from models.scorers.algebra import weighted_sum
 from models.selection.aggregation import q_aggregate
 from models.training.attempts import Attempts, learner_function, out_of_fold
+from models.training.propensity import Propensities
 
 _NU = 0.05
 _CAUSE = 1.5
@@ -23,24 +24,30 @@ _CAUSE = 1.5
 class OutcomeModel:
     candidate: Candidate
     fits: Fits
-    out_of_fold: Floats  # fit and select rows × arms
+    out_of_fold: Floats  # fit and select rows × arms, or one column for a response
     variance: float  # what its errors add to the variance of the scores, noise included
     weights: Floats  # its share of each arm's model
 
 
 def fit_nuisances(
     study: Study,
-    assignment: Assignment,
+    propensities: Propensities,
     pools: Mapping[Outcome, Sequence[Candidate]],
     attempts: Attempts,
     span: tuple[float, float],
 ) -> dict[Outcome, tuple[Nuisances, list[OutcomeModel]]]:
+    assignment, law = propensities.assignment, propensities.law
+
     def fit(outcome: Outcome, candidate: Candidate) -> tuple[Fits, Floats]:
-        fits = learner_function(candidate)(study, outcome, assignment, candidate.params)
-        return fits, out_of_fold(study, fits)
+        fits = learner_function(study, candidate)(study, outcome, assignment, candidate.params)
+        return fits, out_of_fold(
+            study, fits, (study.over_inputs.design if study.surfaces else study.xw).x
+        )
 
     jobs = [(outcome, candidate) for outcome, pool in pools.items() for candidate in pool]
     fitted = attempts.each(study, jobs, fit, span, lambda candidate: candidate.is_quick)
+    if law is not None:
+        return {o: _stack_responses(study, assignment, law, o, fitted[o]) for o in pools}
     return {outcome: _stack(study, assignment, outcome, fitted[outcome]) for outcome in pools}
 
 
@@ -76,3 +83,31 @@ def _stack(
     means[rows] = sum(model.weights * model.out_of_fold for model in models)
     means[split.report] = split.on_report(fits, problem.xw)
     return Nuisances(problem, outcome, assignment, fits, means), models
+
+
+def _stack_responses(
+    study: Study,
+    assignment: Assignment,
+    law: Floats,
+    outcome: Outcome,
+    fitted: Sequence[tuple[Candidate, tuple[Fits, Floats]]],
+) -> tuple[Nuisances, list[OutcomeModel]]:
+    problem, split, surface = study.problem, study.split, study.over_inputs
+    y, weight = outcome.values[split.development], problem.sample.weight[split.development]
+    own = [predictions[:, 0] for _, (_, predictions) in fitted]
+    weights = q_aggregate(own, y, weight, _NU)
+    models = [
+        OutcomeModel(
+            candidate,
+            *result,
+            float(np.mean(weight * (y - p) ** 2)),
+            np.full(len(problem.arms), share),
+        )
+        for (candidate, result), p, share in zip(fitted, own, weights, strict=True)
+    ]
+    fits = [weighted_sum(one, weights) for one in zip(*(m.fits for m in models), strict=True)]
+    responses = split.held_out([surface.responses(fit) for fit in fits], problem.xw)
+    at_own, means = split.held_out(fits, surface.design.x)[:, 0], responses[:, : len(problem.arms)]
+    return ResponseNuisances(
+        problem, outcome, assignment, fits, means, surface, law, responses, at_own
+    ), models

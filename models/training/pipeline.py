@@ -10,29 +10,36 @@ from models.arrays import Floats
 from models.errors import Notice
 from models.learners.catalog import LEARNERS, Candidate
 from models.learners.defaults import outcome_models
-from models.learners.meta import onto_features
-from models.learners.study import Learnt, Nuisances, Study
+from models.learners.meta import PROJECTION, fit_columns, onto_features, response_onto_features
+from models.learners.study import Learnt, Nuisances, ResponseNuisances, Study
+from models.learners.surface import Surface
 from models.problem.problem import Problem
 from models.problem.split import Fits, split_units
 from models.regression.design import Design
 from models.regression.task import Deadline
-from models.scorers.algebra import columns, contrasts, link, weighted_sum
-from models.scorers.nodes import Curve, Scorer
-from models.scorers.program import Program
+from models.scorers.algebra import bounded, columns, contrasts, weighted_sum
+from models.scorers.nodes import Scorer
+from models.scorers.program import Program, predict
 from models.selection.blend import blend_weights
 from models.selection.criteria import criterion
 from models.threads import Map, thread_map
 from models.training.attempts import Attempts, Progress, learner_function, out_of_fold
+from models.training.law import find_assignment
 from models.training.nuisances import OutcomeModel, fit_nuisances
 from models.training.plan import Plan
-from models.training.propensity import Propensities, find_propensities
+from models.training.propensity import Propensities
+
+# A decision among doses or combinations may take so many times the work of one between two arms.
+_MENU_ALLOWANCE = 6
 
 
 @dataclass(frozen=True)
 class Contender:
     candidate: Candidate
     learnt: Learnt
-    held_out: Floats  # every row's effects, from models that never saw it
+    # Every row's effects, from models that never saw it. With a menu, there is a column for each
+    # treated option and a last one for the row's own treatment.
+    held_out: Floats
 
 
 @dataclass(frozen=True)
@@ -45,8 +52,9 @@ class OutcomeResult:
     held_out_baseline: Floats
 
     def bounded(self, effects: Scorer) -> Scorer:
+        """A response is bounded later, once its differences are taken."""
         binary = self.nuisances.outcome.kind == "binary"
-        return link(effects, Curve.IDENTITY, -1, 1) if binary else effects
+        return bounded(effects, binary=binary and not self.nuisances.problem.treated)
 
     @property
     def served(self) -> Scorer:
@@ -72,7 +80,11 @@ def start_study(problem: Problem, seed: int, deadline: Deadline, run: Map) -> St
     x = Design(problem.x, problem.features)
     xw = Design(problem.xw, problem.features + problem.confounders) if problem.confounders else x
     split = split_units(problem.arm, problem.sample.unit, seed)
-    return Study(problem, split, x, xw, seed, deadline, run)
+    surfaces = None
+    if problem.treated:
+        over_features = Surface(x, problem.treated)
+        surfaces = over_features, Surface(xw, problem.treated) if xw is not x else over_features
+    return Study(problem, split, x, xw, seed, deadline, run, surfaces)
 
 
 def train(
@@ -91,8 +103,8 @@ def train(
     with threadpool_limits(1):
         study = start_study(problem, plan.seed, Deadline(start + 0.45 * plan.time_limit), run)
         progress(0.02, "checking the assignment")
-        propensities = find_propensities(study)
-        stacks = fit_nuisances(study, propensities.assignment, pools, attempts, (0.1, 0.6))
+        propensities = find_assignment(study)
+        stacks = fit_nuisances(study, propensities, pools, attempts, (0.1, 0.6))
 
         study = replace(study, deadline=Deadline(start + 0.75 * plan.time_limit))
         jobs = [
@@ -130,12 +142,18 @@ def _contender(
 ) -> Contender:
     if LEARNERS[candidate.learner].models_outcomes:
         means = _outcome_fits(candidate, models) or nuisances.fits
-        learnt = Learnt(onto_features(study, [contrasts(fit) for fit in means]))
+        if study.surfaces:
+            learnt = Learnt(response_onto_features(study, means))
+        else:
+            learnt = Learnt(onto_features(study, [contrasts(fit) for fit in means]))
     else:
-        learnt = learner_function(candidate)(study, nuisances, candidate.params)
-    held_out = np.empty_like(nuisances.scores)
-    held_out[study.split.development] = out_of_fold(study, learnt.effects)
-    held_out[study.split.report] = study.split.on_report(learnt.effects, study.problem.xw)
+        learnt = learner_function(study, candidate)(study, nuisances, candidate.params)
+    fits, split, x = learnt.effects, study.split, study.problem.xw
+    if study.surfaces:
+        fits, x = [*map(study.over_features.effects_and_own, fits)], study.over_features.design.x
+    held_out = np.empty((len(x), fits[0].width), np.float32 if study.surfaces else np.float64)
+    held_out[split.development] = out_of_fold(study, fits, x)
+    held_out[split.report] = split.on_report(fits, x)
     if nuisances.outcome.kind == "binary":
         held_out = np.clip(held_out, -1, 1)
     return Contender(candidate, learnt, held_out)
@@ -153,14 +171,37 @@ def _select(
     contenders: list[Contender],
 ) -> OutcomeResult:
     rows, features = study.split.development, len(study.problem.features)
-    weights = blend_weights(
-        [contender.held_out[rows] for contender in contenders],
-        criterion(plan.selection, nuisances, rows),
-        lambda weights: Program(_blend(contenders, weights), features).operations,
-        ensemble=plan.ensemble,
-    )
-    baseline = onto_features(study, [columns(fit, 0) for fit in nuisances.fits])
+    judge = criterion(plan.selection, nuisances, rows)
+
+    def operations(weights: Floats) -> float:
+        blend = _blend(contenders, weights)
+        if not study.surfaces:
+            return Program(blend, features).operations
+        return Program(study.over_features.effects(blend), features).operations / _MENU_ALLOWANCE
+
+    predictions = [judge.view(contender.held_out[rows]) for contender in contenders]
+    weights = blend_weights(predictions, judge, operations, ensemble=plan.ensemble)
+    if isinstance(nuisances, ResponseNuisances):
+        baseline = _beneath(study, nuisances, contenders, weights)
+    else:
+        baseline = onto_features(study, [columns(fit, 0) for fit in nuisances.fits])
     held_out = nuisances.means[:, :1].copy()
-    if study.problem.confounders:
+    if study.problem.confounders or study.surfaces:
         held_out = study.split.held_out(baseline, study.problem.xw)
     return OutcomeResult(nuisances, models, contenders, weights, baseline[-1], held_out)
+
+
+def _beneath(
+    study: Study, nuisances: ResponseNuisances, contenders: list[Contender], weights: Floats
+) -> Fits:
+    """The control's outcome as what the blend's effects leave of the outcome models' predictions.
+
+    The two then add up where the rows are, however few of them are near the control.
+    """
+    surface, labels = study.over_features, []
+    at_control = np.hstack([study.problem.x, 0 * surface.treated.own + surface.treated.options[0]])
+    for k, fit in enumerate(nuisances.fits):
+        blend = weighted_sum([contender.learnt.effects[k] for contender in contenders], weights)
+        effect = predict(blend, surface.design.x) - predict(blend, at_control)
+        labels.append((predict(fit, study.over_inputs.design.x) - effect)[:, 0])
+    return fit_columns([study.task(study.x, labels)], PROJECTION)

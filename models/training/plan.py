@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from models.errors import InputError
 from models.learners.catalog import Candidate, LearnerChoice, named_candidates, require_every_share
 from models.learners.defaults import default_candidates
 from models.problem.problem import Outcome, Problem
 from models.problem.roles import Strict
 
-Selection = Literal["cfcv", "r_loss", "plug_in"]
+Selection = Literal["cfcv", "r_loss", "plug_in", "nn_mise"]
 
 
 class Plan(Strict):
@@ -25,6 +26,8 @@ class Plan(Strict):
         """Also refuses a plan that does not suit the problem."""
         if self.selection == "r_loss":
             require_every_share(problem, "Selection by `r_loss`")
+        if self.selection == "nn_mise" and problem.kind != "dose":
+            raise InputError("unsuitable_selection", "Selection by `nn_mise` needs a `dose`.")
         if self.learners is None:
             return default_candidates(problem, outcome)
         return named_candidates(self.learners, problem)

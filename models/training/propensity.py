@@ -1,5 +1,6 @@
 """Who was likely to get which arm: taken as given, checked, or estimated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from models.problem.problem import Assignment
 from models.regression.bases import fit_base
 from models.regression.boosting import Boosting
 from models.regression.names import BaseName
+from models.regression.task import Task
 from models.selection.aggregation import q_aggregate
 
 _FLOOR = 0.01
@@ -25,6 +27,7 @@ class Propensities:
     source: str  # "given", "randomized" or "estimated"
     clipped_share: float
     notices: list[Notice]
+    law: Floats | None = None  # for a menu, rows × options: the chance of each
 
     def effective_size(self, study: Study) -> float:
         return effective_size(study.problem.sample.weight / self.assignment.received)
@@ -34,35 +37,50 @@ def find_propensities(study: Study) -> Propensities:
     problem = study.problem
     if problem.assignment is not None:
         # Never clipped: a known probability makes the scores unbiased only as it is.
-        return _with_overlap_warning(study, Propensities(problem.assignment, "given", 0.0, []))
+        return with_overlap_warning(study, Propensities(problem.assignment, "given", 0.0, []))
     shares, p_value = _estimate(study)
-    own = np.arange(problem.rows), problem.arm
-    if problem.randomized and p_value > _RANDOMISATION_LEVEL:
+    if claim_holds(study, p_value):
         shares = np.broadcast_to(problem.arm_shares, shares.shape)
-        return Propensities(Assignment(shares[own], shares), "randomized", 0.0, [])
+        own = shares[np.arange(problem.rows), problem.arm]
+        return Propensities(Assignment(own, shares), "randomized", 0.0, [])
+    return as_estimated(study, shares, failed_claim(study, p_value))
+
+
+def claim_holds(study: Study, p_value: float) -> bool:
+    return study.problem.randomized and p_value > _RANDOMISATION_LEVEL
+
+
+def failed_claim(study: Study, p_value: float) -> list[Notice]:
+    detail = (
+        f"`randomized` is true, but the features predict the treatment (p = {p_value:.1g}). The "
+        "claim fails, so propensities were estimated and the features adjusted for."
+    )
+    failed = study.problem.randomized and not claim_holds(study, p_value)
+    return [Notice("not_randomized", detail)] * failed
+
+
+def no_overlap(what: str) -> InputError:
+    return InputError(
+        "no_overlap",
+        f"The features all but determine {what}, as when a fixed rule chose it. Like users were "
+        "never treated differently, so no effect can be learnt. Randomise a share of users, or "
+        "remove columns recorded after the treatment.",
+    )
+
+
+def as_estimated(study: Study, shares: Floats, notices: list[Notice]) -> Propensities:
+    problem = study.problem
     floor = np.minimum(_FLOOR, problem.arm_shares / 10)
     clipped = problem.sample.mean(np.any(shares < floor, axis=1))
     if problem.sample.mean(np.sum(shares >= floor, axis=1) == 1) > 0.9:
-        raise InputError(
-            "no_overlap",
-            "The features all but determine the arm for over 90% of the rows, as when a fixed rule "
-            "chose it. Like users were never treated differently, so no effect can be learnt. "
-            "Randomise a share of users, or remove columns recorded after the treatment.",
-        )
+        raise no_overlap("the arm for over 90% of the rows")
     shares = np.maximum(shares, floor)
     shares /= shares.sum(axis=1, keepdims=True)
-    notices = []
-    if problem.randomized:
-        detail = (
-            f"`randomized` is true, but the features predict the arm (p = {p_value:.1g}). The "
-            "claim fails, so propensities were estimated and the features adjusted for."
-        )
-        notices.append(Notice("not_randomized", detail))
-    found = Propensities(Assignment(shares[own], shares), "estimated", clipped, notices)
-    return _with_overlap_warning(study, found)
+    assignment = Assignment(shares[np.arange(problem.rows), problem.arm], shares)
+    return with_overlap_warning(study, Propensities(assignment, "estimated", clipped, notices))
 
 
-def _with_overlap_warning(study: Study, found: Propensities) -> Propensities:
+def with_overlap_warning(study: Study, found: Propensities) -> Propensities:
     problem = study.problem
     kept = found.effective_size(study)
     if_randomised = effective_size(problem.sample.weight / problem.arm_shares[problem.arm])
@@ -76,35 +94,36 @@ def _with_overlap_warning(study: Study, found: Propensities) -> Propensities:
     return replace(found, notices=[*found.notices, Notice("poor_overlap", detail)])
 
 
-def _estimate(study: Study) -> tuple[Floats, float]:
-    """Held-out shares, from each arm's odds against the control; and a test that they vary."""
+def expectations(study: Study, tasks: Sequence[Task]) -> tuple[list[Floats], float]:
+    """Each task's held-out predictions, and a test that any of them tells the rows apart."""
     problem, split = study.problem, study.split
-    treated = range(1, len(problem.arms))
-    in_pair = {k: (problem.arm == 0) | (problem.arm == k) for k in treated}
-    tasks = {
-        k: study.task(study.xw, 1.0 * (problem.arm == k), 1.0 * in_pair[k], "binary")
-        for k in treated
-    }
     bases: tuple[BaseName, ...] = ("boosted", "spline")
-    jobs = [(k, base) for k in treated for base in bases]
+    jobs = [(task, base) for task in tasks for base in bases]
     # Only held-out predictions are used, so nothing is fitted on every row.
     boosting = Boosting(leaves=6, learning_rate=0.15, max_trees=300)
-    fitted = study.run(lambda job: fit_base(tasks[job[0]].folds_only(), job[1], boosting), jobs)
-    odds, p_values = [np.ones(problem.rows)], []
-    for k in treated:
-        share = problem.arm_shares[k] / problem.arm_shares[[0, k]].sum()
-        models = [fits for (arm, _), fits in zip(jobs, fitted, strict=True) if arm == k]
-        held_out = [
-            np.full(problem.rows, share),
-            *(split.held_out(m, problem.xw)[:, 0] for m in models),
-        ]
-        labels, weight = tasks[k].labels[0], tasks[k].weight
-        chance = q_aggregate(held_out, labels, weight * split.development, 0.0) @ held_out
-        odds.append(np.clip(chance, 1e-6, 1 - 1e-6) / np.clip(1 - chance, 1e-6, 1))
+    fitted = iter(study.run(lambda job: fit_base(job[0].folds_only(), job[1], boosting), jobs))
+    expected, p_values = [], []
+    for task in tasks:
+        labels, weight, rows = task.labels[0], task.weight, task.weight > 0
+        mean = np.average(labels, weights=weight)
+        held_out = [np.full(problem.rows, mean)]
+        held_out += [split.held_out(next(fitted), problem.xw)[:, 0] for _ in bases]
+        expected.append(q_aggregate(held_out, labels, weight * split.development, 0.0) @ held_out)
         for predicted in held_out[1:]:
-            agreement = ((predicted - share) * (labels - share))[in_pair[k]]
-            test = problem.sample[in_pair[k]].estimate(agreement)
+            test = problem.sample[rows].estimate(((predicted - mean) * (labels - mean))[rows])
             # The folds' models share rows, which can double the variance of this mean.
             p_values.append(replace(test, error=np.sqrt(2) * test.error).p_above)
-    shares = np.column_stack(odds)
-    return shares / shares.sum(axis=1, keepdims=True), min(1.0, min(p_values) * len(p_values))
+    return expected, min(1.0, min(p_values, default=1.0) * max(len(p_values), 1))
+
+
+def _estimate(study: Study) -> tuple[Floats, float]:
+    """Held-out shares, from each arm's odds against the control; and a test that they vary."""
+    arm = study.problem.arm
+    tasks = [
+        study.task(study.xw, 1.0 * (arm == k), 1.0 * ((arm == 0) | (arm == k)), "binary")
+        for k in range(1, len(study.problem.arms))
+    ]
+    chances, p_value = expectations(study, tasks)
+    odds = [np.clip(chance, 1e-6, 1 - 1e-6) / np.clip(1 - chance, 1e-6, 1) for chance in chances]
+    shares = np.column_stack([np.ones(len(arm)), *odds])
+    return shares / shares.sum(axis=1, keepdims=True), p_value

@@ -1,7 +1,7 @@
 """Judges a stored model on other data, none of which it has seen."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,40 @@ from models.evaluation.report import Entry, Judged, build_report
 from models.learners.defaults import outcome_models
 from models.problem.problem import Problem
 from models.regression.task import Deadline
+from models.scorers.algebra import at_options, columns, contrasts, side_by_side
 from models.scorers.nodes import Scorer
 from models.scorers.program import predict
 from models.selection.criteria import criterion
 from models.threads import Map, thread_map
 from models.training.attempts import Attempts, Progress
+from models.training.law import find_assignment
 from models.training.nuisances import fit_nuisances
 from models.training.pipeline import start_study
 from models.training.plan import Plan
-from models.training.propensity import find_propensities
+from models.treatments import Doses
+
+
+def _in_the_cards_terms(
+    problem: Problem, card: ModelCard
+) -> tuple[Floats, Callable[[Scorer], Scorer]]:
+    """Rows for the stored scorers, and how to turn those into the columns that judging needs."""
+    if problem.treated is None:
+        treated = [card.arms.index(arm) - 1 for arm in problem.arms[1:]]
+        return problem.x, lambda effects: columns(effects, *treated)
+    menu, encoded = problem.treated.menu, [problem.treated.own, problem.treated.options]
+    if card.dose and isinstance(menu, Doses):
+        known = [arm.name for arm in card.dose.arms]
+        codes = np.array([0, *(known.index(arm.name) + 1 for arm in menu.arms)])
+        decoded = map(menu.decode_rows, encoded)
+        encoded = [card.dose.encode_rows(codes[arm], dose) for arm, dose in decoded]
+    own, options = encoded
+
+    def effects_and_own(response: Scorer) -> Scorer:
+        return contrasts(
+            side_by_side([at_options(response, options, len(card.features)), response])
+        )
+
+    return np.hstack([problem.x, own]), effects_and_own
 
 
 def reevaluate(
@@ -42,14 +67,12 @@ def reevaluate(
     }
     with threadpool_limits(1):
         study = start_study(problem, plan.seed, Deadline(time.time() + 0.7 * plan.time_limit), run)
-        propensities = find_propensities(study)
-        stacks = fit_nuisances(study, propensities.assignment, pools, attempts, (0.1, 0.8))
-    treated = [card.arms.index(arm) - 1 for arm in problem.arms[1:]]
-
-    def effects(key: tuple[str, str]) -> Floats:
-        return predict(scorers[key], problem.xw)[:, treated]
-
-    predicted = dict(zip(scorers, run(effects, scorers), strict=True))
+        propensities = find_assignment(study)
+        stacks = fit_nuisances(study, propensities, pools, attempts, (0.1, 0.8))
+    x, columns_of = _in_the_cards_terms(problem, card)
+    predicted = dict(
+        zip(scorers, run(lambda key: predict(columns_of(scorers[key]), x), scorers), strict=True)
+    )
     every_row = np.ones(problem.rows, bool)
     judged = []
     for outcome, stored in zip(problem.outcomes, card.outcomes, strict=True):
@@ -59,7 +82,7 @@ def reevaluate(
             for c in stored.candidates
         ]
         ranking = criterion(plan.selection, nuisances, every_row)
-        model, selected = scorers[name, SELECTED], predicted[name, SELECTED]
+        model, selected = card.effects(scorers[name, SELECTED], stored), predicted[name, SELECTED]
         judged.append(Judged(nuisances, model, selected, entries, ranking, every_row, every_row))
     return build_report(
         study, propensities, judged, [*notices, *propensities.notices, *attempts.notices]

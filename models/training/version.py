@@ -21,6 +21,7 @@ from models.errors import Notice
 from models.evaluation.held_out import HeldOut, HeldOutcome
 from models.evaluation.report import Entry, Judged, build_report
 from models.learners.catalog import LEARNERS
+from models.learners.study import Study
 from models.problem.problem import Problem
 from models.scorers.algebra import affine, side_by_side
 from models.scorers.artifact import dump_scorers
@@ -49,9 +50,9 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
     judged = [
         Judged(
             result.nuisances,
-            result.served,
+            _effects_of(study, result.served),
             result.held_out,
-            [_entry(problem, c, w) for c, w in zip(result.contenders, result.weights, strict=True)],
+            [_entry(study, c, w) for c, w in zip(result.contenders, result.weights, strict=True)],
             criterion(plan.selection, result.nuisances, split.development),
             split.development,
             split.report,
@@ -62,7 +63,7 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
     report["split"] = {"folds": split.folds} | dict(
         zip(("report", "select", "fit"), np.bincount(split.role).tolist(), strict=True)
     )
-    cards, held = [], {}
+    cards = []
     artifacts: dict[tuple[str, str], bytes] = {}
     for result in training.outcomes:
         outcome = result.nuisances.outcome
@@ -92,25 +93,35 @@ def as_version(training: Training, plan: Plan, notices: Sequence[Notice]) -> Ver
         binary = outcome.kind == "binary"
         cards.append(OutcomeCard(outcome.name, binary, outcome.bounds, stored, selected))
         artifacts |= {(outcome.name, name): dump_scorers(one) for name, one in scorers.items()}
-        held[outcome.name] = _held_outcome(problem, result)
     # An arbitrary order of users that no outcome has touched, for when a budget must split a tie.
     direction = np.random.default_rng(0).normal(size=study.x.linear.width)
     tie_break = affine(study.x.linear, direction / np.linalg.norm(direction))
     artifacts[cards[0].name, TIE_BREAK] = dump_scorers({PREDICTIONS: tie_break})
     order = predict(tie_break, problem.xw)[:, 0]
+    menu: dict[str, Any] = {problem.kind: problem.treated.menu} if problem.treated else {}
+    card = ModelCard(problem.features, tuple(cards), arms=problem.arms, **menu)
+    held = {
+        outcome.name: _held_outcome(problem, result, card.effects(result.served, outcome))
+        for outcome, result in zip(cards, training.outcomes, strict=True)
+    }
     return Version(
-        ModelCard(problem.arms, problem.features, tuple(cards)),
+        card,
         report,
         artifacts,
         HeldOut(split.role, problem.arm, problem.sample, study.x.bins, order, held),
     )
 
 
-def _entry(problem: Problem, contender: Contender, weight: float) -> Entry:
-    candidate, learnt = contender.candidate, contender.learnt
+def _effects_of(study: Study, predictions: Scorer) -> Scorer:
+    return study.over_features.effects(predictions) if study.surfaces else predictions
+
+
+def _entry(study: Study, contender: Contender, weight: float) -> Entry:
+    problem, candidate, learnt = study.problem, contender.candidate, contender.learnt
+    effects = _effects_of(study, learnt.effects[-1])
     extra = {
         "params": candidate.params.model_dump(),
-        "operations": round(Program(learnt.effects[-1], len(problem.features)).operations),
+        "operations": round(Program(effects, len(problem.features)).operations),
         "details": learnt.details,
     }
     if problem.confounders and LEARNERS[candidate.learner].needs_every_share:
@@ -131,17 +142,19 @@ def _scorers(result: OutcomeResult) -> dict[str, dict[str, Scorer]]:
     return scorers
 
 
-def _held_outcome(problem: Problem, result: OutcomeResult) -> HeldOutcome:
+def _held_outcome(problem: Problem, result: OutcomeResult, served: Scorer) -> HeldOutcome:
     nuisances = result.nuisances
     effects = {contender.candidate.id: contender.held_out for contender in result.contenders}
     effects |= {
         rival_id(r.name): r.effects for r in problem.rivals if r.outcome == nuisances.outcome.name
     }
-    narrowed = {name: values.astype(np.float32) for name, values in effects.items()}
+    narrowed = {
+        name: values[:, : served.width].astype(np.float32) for name, values in effects.items()
+    }
     return HeldOutcome(
         nuisances.outcome.values,
         nuisances.arm_scores,
         result.held_out_baseline,
-        {SELECTED: result.held_out} | narrowed,
-        predict(side_by_side([result.baseline, result.served]), problem.xw),
+        {SELECTED: result.held_out[:, : served.width]} | narrowed,
+        predict(side_by_side([result.baseline, served]), problem.xw),
     )

@@ -8,15 +8,20 @@ from sqlalchemy import ColumnElement, and_, case, column, false, func, literal, 
 from sqlalchemy.sql import quoted_name
 
 from models.errors import InputError
+from models.treatments import Option
 from models.trees.wording import Condition
 
 Dialect = Literal["postgresql", "sqlite", "mysql"]
 
 
+def _action(rule: dict[str, Any]) -> str:
+    return Option(rule["arm"], rule.get("dose")).label
+
+
 def as_text(version: dict[str, Any]) -> str:
     lines = []
     for rule in version["rules"]:
-        action = rule.get("arm") or f"follow {rule['policy']}"
+        action = _action(rule) if "arm" in rule else f"follow {rule['policy']}"
         lines.append(f"If {rule['rule']}: {action} ({rule['share']:.1%} of users)")
     if not lines:
         model = f"{version['model']}@{version['model_version']}"
@@ -34,7 +39,7 @@ def as_sql(version: dict[str, Any], dialect: Dialect) -> str:
         )
     control = version["arms"][0]
     treated = [rule for rule in version["rules"] if rule["arm"] != control]
-    whens = [(and_(true(), *map(_holds, rule["conditions"])), rule["arm"]) for rule in treated]
+    whens = [(and_(true(), *map(_holds, rule["conditions"])), _action(rule)) for rule in treated]
     expression = case(*whens or [(false(), control)], else_=control)
     # With a driver's own style of parameters, every % would be doubled.
     target = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle="named")

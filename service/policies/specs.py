@@ -1,6 +1,6 @@
 """The fields of a request for segments or a policy, checked against the model that they name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,10 @@ from models.policies.accounts import SPEND, Economics
 from models.policies.limits import Limit
 from models.policies.methods import GUIDES, Method
 from models.problem.roles import Strict
+from models.treatments import Treatments
 from service.registry.references import Name
 from service.registry.stored_models import StoredModel
+from service.serving.offer import Offer
 from service.serving.questions import Costs, Money
 from service.serving.terms import costs_of
 
@@ -81,7 +83,7 @@ class PreviewSpec(Costs):
         # The model's first outcome is the default here as everywhere, if it has a value.
         values = {o.name: self.values[o.name] for o in model.card.outcomes if o.name in self.values}
         redeemed = model.outcome(self.redemption_outcome).name
-        return economics_of(self, values, redeemed, model.card.arms, self.explore)
+        return economics_of(self, values, redeemed, model.card, self.explore)
 
     def limits(self) -> list[Limit]:
         limits = [] if self.budget is None else [Limit(SPEND, self.budget)]
@@ -99,10 +101,11 @@ def economics_of(
     costs: Costs,
     values: Mapping[str, float],
     redeemed: str,
-    arms: Sequence[str],
+    card: Treatments,
     explore: float = 0.0,
 ) -> Economics:
-    fixed, redemption = (np.array([0.0, *amounts]) for amounts in costs_of(costs, arms))
+    amounts = costs_of(costs, Offer(card.options, card.menu))
+    fixed, redemption = (np.array([0.0, *by_option]) for by_option in amounts)
     eligible = fixed != INELIGIBLE
     if eligible.sum() < 2:
         raise InputError("invalid_request", "`arms` leaves no treated arm to choose.")

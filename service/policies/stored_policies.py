@@ -11,6 +11,7 @@ from models.arrays import Ints
 from models.encoding.features import Feature
 from models.policies.policy import Guided, PolicyScorers
 from models.scorers.artifact import dump_scorers, load_scorers, pack, unpack
+from models.treatments import Treatments
 from models.trees import branches
 from service.registry import store
 from service.registry.references import Reference
@@ -20,12 +21,11 @@ _SCORERS, _HELD_OUT_ARMS = ("", "policy"), ("", "held_out_arms")
 
 
 @dataclass(frozen=True)
-class PolicyCard:
+class PolicyCard(Treatments):
     model: str
     model_version: int
     outcome: str
-    arms: tuple[str, ...]
-    eligible: tuple[str, ...]
+    eligible: tuple[float, ...]  # 1 or 0 for each option
     features: tuple[Feature, ...]
     explore: float
     outcome_window: float

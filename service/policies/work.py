@@ -100,18 +100,20 @@ def make_policy(job: RunningJob) -> None:
     ]
     with job.installation.database.read() as connection:
         stored = {key: model.scorers(connection, *key)[PREDICTIONS] for key in needed}
+    for outcome in model.card.outcomes:
+        stored[outcome.name, SELECTED] = model.card.effects(stored[outcome.name, SELECTED], outcome)
     card = PolicyCard(
         model.name,
         model.version,
         next(iter(economics.values)),
-        model.card.arms,
-        tuple(
-            arm for arm, allowed in zip(model.card.arms, economics.eligible, strict=True) if allowed
-        ),
+        tuple(economics.eligible.astype(float).tolist()),
         model.card.features,
         spec.explore,
         spec.outcome_window,
         None if policy.tree is None else branches.as_json(policy.tree),
+        arms=model.card.arms,
+        dose=model.card.dose,
+        combinations=model.card.combinations,
     )
     row: dict[str, Any] = {
         "id": new_id(),

@@ -17,7 +17,7 @@ from service.policies.specs import economics_of
 from service.registry import store
 from service.registry.references import Reference
 from service.registry.routes import Number
-from service.registry.stored_models import find_model
+from service.registry.stored_models import CARD, find_model
 from service.serving.query import query_documentation, read_query
 from service.serving.questions import Profit
 from service.serving.terms import require
@@ -52,6 +52,18 @@ class FeatureSchema(BaseModel):
     categories: list[str]
 
 
+class DosePoint(Figure):
+    dose: float
+    predicted: float = Field(description="The model's average, on rows that it had not seen.")
+    mean_outcome: float
+
+
+class DoseCurves(BaseModel):
+    outcome: str
+    control_dose: float
+    curves: dict[str, list[DosePoint]]
+
+
 class ModelVersion(BaseModel):
     model: str
     version: int
@@ -61,6 +73,9 @@ class ModelVersion(BaseModel):
     spec: dict[str, Any] = Field(description="The job's fields, defaults included.")
     control: str
     arms: list[str]
+    dose: dict[str, Any] | None = Field(description="The doses on offer, and their bins.")
+    combinations: dict[str, Any] | None = Field(description="The parts, and those seen together.")
+    dose_curves: dict[str, dict[str, list[DosePoint]]] | None = None
     features: list[FeatureSchema]
     leaderboard: list[LeaderboardLine]
     average_effects: dict[str, dict[str, Figure]]
@@ -76,7 +91,28 @@ def get_version(name: str, version: Number, installation: Installed) -> Any:
     """How a version was trained, and what held-out rows say of it."""
     with installation.database.read() as connection:
         details = store.version_details(connection, Reference("model", name, version))
-    return details | {"model": name, "control": details["arms"][0]}
+    card = CARD.validate_python(details["card"])
+    menus = {"dose": card.dose, "combinations": card.combinations}
+    described = {kind: menu and menu.description() for kind, menu in menus.items()}
+    return details | described | {"model": name, "control": details["arms"][0]}
+
+
+@router.get("/dose-curve", response_model=DoseCurves)
+def get_dose_curve(
+    name: str, version: Number, installation: Installed, outcome: str | None = None
+) -> Any:
+    """The average effect at every dose on offer."""
+    with installation.database.read() as connection:
+        model = find_model(connection, reference := Reference("model", name, version))
+        report = store.find_version(connection, reference, "report")["report"]
+    if model.card.dose is None:
+        raise InputError("no_dose", "The model was trained without a dose. See `average_effects`.")
+    outcome, control_dose = model.outcome(outcome).name, model.card.dose.control_dose
+    return {
+        "outcome": outcome,
+        "control_dose": control_dose,
+        "curves": report["dose_curves"][outcome],
+    }
 
 
 @router.get("/profit", openapi_extra=query_documentation([Profit]))
@@ -90,9 +126,7 @@ def get_profit(
     outcome = model.outcome(question.outcome)
     if question.price is None:
         raise require("price")
-    economics = economics_of(
-        question, {outcome.name: question.price}, outcome.name, model.card.arms
-    )
+    economics = economics_of(question, {outcome.name: question.price}, outcome.name, model.card)
     models = {outcome.name: model.candidate(outcome, question.learner)}
     books = Books(model.held_out(installation.storage), model.card, economics, models)
     return {"outcome": outcome.name} | valuation(books, Threshold(books, Tilt()).arms("report"))

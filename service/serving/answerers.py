@@ -15,12 +15,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from models.arrays import Floats, Ints
-from models.card import BASELINE, PREDICTIONS, STANDARD_ERRORS
-from models.decision import best_arms, policy_arms
-from models.errors import InputError, listed
+from models.decision import best_arms, best_doses, policy_arms
+from service.serving.offer import Offer
 from service.serving.questions import (
     Asked,
     DecideQuestion,
+    DosedUser,
     EffectQuestion,
     PolicyQuestion,
     PolicyUser,
@@ -28,17 +28,18 @@ from service.serving.questions import (
     User,
 )
 from service.serving.served import Served, ServedModel, ServedPolicy
-from service.serving.terms import chosen_arms, terms_of
+from service.serving.terms import doses_of, terms_of
 
 
 @dataclass(slots=True)
 class Scored:
-    """A row for each user. What was not asked for is None."""
+    """A row for each user, and a column for each treated arm. What was not asked for is None."""
 
     effects: Floats
     intervals: tuple[Floats, Floats] | None = None
-    arm: Ints | None = None  # 0 is the control
+    option: Ints | None = None  # the one chosen; 0 is the control
     gain: Floats | None = None  # −∞ where no treated arm is eligible
+    doses: Floats | None = None  # that the effects are at
     probability: Floats | None = None
     decision_id: list[str] | None = None
 
@@ -46,69 +47,95 @@ class Scored:
 UserIds = Sequence[str | None]
 
 
+def intervals(
+    effects: Floats, errors: Floats, level: float, *, binary: bool
+) -> tuple[Floats, Floats]:
+    margin, limit = -NormalDist().inv_cdf((1 - level) / 2) * errors, 1.0 if binary else np.inf
+    return np.maximum(effects - margin, -limit), np.minimum(effects + margin, limit)
+
+
+def _between_doses(by_option: Floats, doses: Floats, offer: Offer) -> Floats:
+    """Rows × arms: each row's values at its dose of each arm. `doses` may be one row for all."""
+    assert offer.doses is not None
+    rows, found = np.arange(len(by_option)), np.empty((len(by_option), len(offer.arms) - 1))
+    with_control = np.column_stack([np.zeros(len(rows)), by_option])
+    for arm, dose in zip(offer.doses.arms, doses.T, strict=True):
+        places = np.array(offer.doses.places(arm, arm.doses))
+        position = np.interp(dose, arm.doses, np.arange(len(places)))
+        lower, upper = (places[end(position).astype(int)] for end in (np.floor, np.ceil))
+        below, above = with_control[rows, lower], with_control[rows, upper]
+        found[:, offer.place[arm.name] - 1] = below + (position % 1) * (above - below)
+    return found
+
+
+def _decided(offer: Offer, effects: Floats, gains: Floats, option: Ints, gain: Floats) -> Scored:
+    """With a dose, each arm is shown at the dose chosen, or else at its dose of most gain."""
+    if offer.doses is None:
+        return Scored(effects, None, option, gain)
+    effects, doses = best_doses(effects, gains, option, offer.arm_of_option, offer.dose_of_option)
+    return Scored(effects, None, option, gain, doses)
+
+
 @dataclass(slots=True)
 class Effects:
     served: ServedModel
     question: EffectQuestion
-    row_type: ClassVar[type[User]] = User
+    offer: Offer
+    row_type: ClassVar[type[User]] = DosedUser
     needs_user: ClassVar[bool] = False
 
     def shown_arms(self) -> Sequence[str]:
-        return chosen_arms(self.question.arms, self.served.arms)
+        return self.offer.chosen(self.question.arms)
+
+    def no_terms(self) -> list[float]:
+        return doses_of(None, self.offer, ())
 
     def terms(self, own: dict[str, Any]) -> list[float]:
-        return []
+        asked = self.shown_arms() if self.offer.doses else ()
+        return doses_of(own.get("dose", self.question.dose), self.offer, asked)
 
     def score(self, x: Floats, terms: Sequence[list[float]], users: UserIds) -> Scored:
-        programs, level = self.served.programs, self.question.interval
-        if level is not None and STANDARD_ERRORS not in programs:
-            able = [c.id for c in self.served.outcome.candidates if c.has_intervals]
-            remedy = (
-                f"Add `learner`, one of {listed(able)}."
-                if able
-                else "Train 'linear_dml' or 'causal_forest'."
-            )
-            raise InputError(
-                "no_interval", f"This model has no valid interval for one user's effect. {remedy}"
-            )
-        effects = programs[PREDICTIONS](x)
+        served, offer, level = self.served, self.offer, self.question.interval
+        found = [] if level is None else [served.standard_errors(x, offer)]
+        found.append(served.effects(x, offer))
+        if offer.doses:
+            found = [_between_doses(one, np.array(terms), offer) for one in found]
         if level is None:
-            return Scored(effects)
-        margin = -NormalDist().inv_cdf((1 - level) / 2) * programs[STANDARD_ERRORS](x)
-        limit = 1.0 if self.served.outcome.binary else np.inf
-        return Scored(
-            effects, (np.maximum(effects - margin, -limit), np.minimum(effects + margin, limit))
-        )
+            return Scored(found[0])
+        return Scored(found[1], intervals(found[1], found[0], level, binary=served.outcome.binary))
 
 
 @dataclass(slots=True)
 class Decisions:
     served: ServedModel
     question: DecideQuestion
+    offer: Offer
     row_type: ClassVar[type[User]] = PricedUser
     needs_user: ClassVar[bool] = False
 
     def shown_arms(self) -> Sequence[str]:
-        return self.served.arms[1:]
+        return self.offer.arms[1:]
+
+    def no_terms(self) -> list[float]:
+        return [0.0] * (2 * len(self.offer.options) - 1)
 
     def terms(self, own: dict[str, Any]) -> list[float]:
-        return terms_of(
-            self.question.model_copy(update=own) if own else self.question, self.served.arms
-        )
+        return terms_of(self.question.model_copy(update=own) if own else self.question, self.offer)
 
     def score(self, x: Floats, terms: Sequence[list[float]], users: UserIds) -> Scored:
-        served = self.served
-        baseline = effects = served.programs[PREDICTIONS](x)
-        if any(any(row[len(served.arms) :]) for row in terms):
-            baseline = served.programs[BASELINE](x)
-        arm, gain = best_arms(effects, baseline, np.array(terms), *served.outcome.bounds)
-        return Scored(effects, arm=arm, gain=gain)
+        served, offer = self.served, self.offer
+        baseline = effects = served.effects(x, offer)
+        if any(any(row[len(offer.options) :]) for row in terms):
+            baseline = served.baseline(x)
+        option, gain, gains = best_arms(effects, baseline, np.array(terms), *served.outcome.bounds)
+        return _decided(offer, effects, gains, option, gain)
 
 
 @dataclass(slots=True)
 class PolicyDecisions:
     served: ServedPolicy
     question: PolicyQuestion
+    offer: Offer
     row_type: ClassVar[type[User]] = PolicyUser
 
     @property
@@ -116,19 +143,22 @@ class PolicyDecisions:
         return self.served.card.explore > 0
 
     def shown_arms(self) -> Sequence[str]:
-        return self.served.arms[1:]
+        return self.offer.arms[1:]
+
+    def no_terms(self) -> list[float]:
+        return self.terms({"arms": []})
 
     def terms(self, own: dict[str, Any]) -> list[float]:
-        """1 for each arm that both the policy and the request allow."""
-        arms = self.served.arms
-        allowed = chosen_arms(own.get("arms", self.question.arms), arms)
-        return [
-            1.0,
-            *(float(arm in allowed and arm in self.served.card.eligible) for arm in arms[1:]),
-        ]
+        """1 for each option that both the policy and the request allow."""
+        eligible, wanted = self.served.card.eligible, own.get("arms", self.question.arms)
+        if wanted is None:
+            return list(eligible)
+        allowed = {self.offer.arms[0], *self.offer.chosen(wanted)}
+        pairs = zip(self.offer.options, eligible, strict=True)
+        return [ours * (option.arm in allowed) for option, ours in pairs]
 
     def score(self, x: Floats, terms: Sequence[list[float]], users: UserIds) -> Scored:
-        card, arms = self.served.card, len(self.served.arms)
+        card, options = self.served.card, len(self.offer.options)
         outputs, window = self.served.program(x), int(time.time() // card.outcome_window)
         # The same user draws the same numbers until the window turns, whichever server is asked.
         draws = [
@@ -140,19 +170,29 @@ class PolicyDecisions:
             for user in users
         ]
         chance = np.frombuffer(b"".join(draws), "<u8").reshape(-1, 2) / 2.0**64
-        arm, gain, probability = policy_arms(outputs, np.array(terms), card.explore, chance)
-        effects = outputs[:, arms : 2 * arms - 1]
-        return Scored(effects, None, arm, gain, probability, [draw.hex() for draw in draws])
+        option, gain, probability = policy_arms(outputs, np.array(terms), card.explore, chance)
+        effects, gains = outputs[:, options : 2 * options - 1], outputs[:, 2 * options - 1 :]
+        if self.offer.doses:
+            effects, gains = effects.copy(), gains.copy()
+        scored = _decided(self.offer, effects, gains, option, gain)
+        scored.probability, scored.decision_id = probability, [draw.hex() for draw in draws]
+        return scored
 
 
 Answerer = Effects | Decisions | PolicyDecisions
 
 
 def answerer(served: Served, question: Asked) -> Answerer:
+    offer = served.offer
     if isinstance(served, ServedPolicy):
         assert isinstance(question, PolicyQuestion)
-        return PolicyDecisions(served, question)
+        return PolicyDecisions(served, question, offer)
+    if isinstance(question, DecideQuestion) and question.unseen:
+        offer = served.every_combination
+    elif offer.combinations and question.arms is not None:
+        only = isinstance(question, EffectQuestion) or not question.rows
+        offer = offer.with_combinations(offer.all_named(question.arms), only=only)
     if isinstance(question, DecideQuestion):
-        return Decisions(served, question)
+        return Decisions(served, question, offer)
     assert isinstance(question, EffectQuestion)
-    return Effects(served, question)
+    return Effects(served, question, offer)

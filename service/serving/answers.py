@@ -14,7 +14,8 @@ from models.errors import InputError, Notice
 from service.errors import as_problem
 from service.http.metrics import decisions
 from service.serving.answerers import Answerer, Scored
-from service.serving.questions import User
+from service.serving.offer import unseen_notice
+from service.serving.questions import Prices, User
 from service.users.store import unknown_user
 
 Features = Mapping[str, Any]
@@ -22,7 +23,7 @@ Row = User | InputError
 NO_FEATURES: Features = {}
 # Past this, an effect times a price could overflow.
 LARGEST_EFFECT = 1e290
-_OWN_TERMS = frozenset({"price", "cost", "redemption_cost", "arms"})
+_OWN_TERMS = frozenset({*Prices.model_fields, "dose"})
 
 
 def out_of_range() -> InputError:
@@ -33,7 +34,7 @@ def user_required() -> InputError:
     return InputError("user_required", "This policy explores, so it needs a `user_id` to draw by.")
 
 
-def _encode_user(
+def encode_user(
     answerer: Answerer, user_id: str | None, given: Features, stored: Features | None, text: bool
 ) -> tuple[list[float], list[Notice]]:
     encoder = answerer.served.encoder
@@ -45,13 +46,15 @@ def _encode_user(
 
 
 def shown_columns(answerer: Answerer) -> list[tuple[int, str]]:
-    shown = answerer.shown_arms()
-    return [(k, arm) for k, arm in enumerate(answerer.served.arms[1:]) if arm in shown]
+    place = answerer.offer.place
+    return [(place[arm] - 1, arm) for arm in answerer.shown_arms()]
 
 
 def _results(answerer: Answerer, scored: Scored) -> Iterator[dict[str, Any] | InputError]:
-    arms, shown = answerer.served.arms, shown_columns(answerer)
-    chosen, gain = (None if part is None else part.tolist() for part in (scored.arm, scored.gain))
+    offer, shown = answerer.offer, shown_columns(answerer)
+    parts = scored.option, scored.gain, scored.doses
+    chosen, gain, doses = (None if part is None else part.tolist() for part in parts)
+    unseen = [arm for _, arm in shown if arm in offer.unseen] if offer.unseen else None
     ends = scored.intervals and np.stack(scored.intervals, axis=-1).tolist()
     for row, effects in enumerate(scored.effects.tolist()):
         if not sum(map(abs, effects)) < LARGEST_EFFECT:
@@ -61,8 +64,15 @@ def _results(answerer: Answerer, scored: Scored) -> Iterator[dict[str, Any] | In
         if ends:
             result["intervals"] = {arm: ends[row][k] for k, arm in shown}
         if chosen and gain:
-            result["treat"], result["arm"] = chosen[row] > 0, arms[chosen[row]]
+            result["treat"], result["arm"] = chosen[row] > 0, offer.options[chosen[row]].arm
             result["gain"] = gain[row] if gain[row] > -math.inf else None
+            if doses:
+                result["dose"] = float(offer.dose_of_option[chosen[row]])
+                result["doses"] = {arm: doses[row][k] for k, arm in shown}
+        if unseen:
+            result["unseen"] = unseen
+            if relied_on := [result["arm"]] * (result["arm"] in offer.unseen) if chosen else unseen:
+                result["warnings"] = [unseen_notice(relied_on)]
         if scored.decision_id and scored.probability is not None:
             result["decision_id"] = scored.decision_id[row]
             result["probability"] = float(scored.probability[row])
@@ -73,14 +83,14 @@ def answer_one(
     answerer: Answerer, given: Features, stored: Features | None, *, text: bool
 ) -> dict[str, Any]:
     user_id = answerer.question.user_id
-    row, notices = _encode_user(answerer, user_id, given, stored, text)
+    row, notices = encode_user(answerer, user_id, given, stored, text)
     (result,) = _results(answerer, answerer.score(np.array([row]), [answerer.terms({})], [user_id]))
     if isinstance(result, InputError):
         raise result
     if "arm" in result:
         decisions(answerer.served.name, result["arm"]).inc()
     if notices:
-        result["warnings"] = notices
+        result["warnings"] = notices + result.get("warnings", [])
     return answerer.served.heading | result
 
 
@@ -125,7 +135,7 @@ def _usual_terms(answerer: Answerer, rows: Sequence[Row]) -> list[float] | None:
 
 def encode_rows(answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Features]) -> Batch:
     usual = _usual_terms(answerer, rows)
-    filler = [0.0] * (2 * len(answerer.served.arms) - 1) if usual is None else usual
+    filler = answerer.no_terms() if usual is None else usual
     x = np.zeros((len(rows), len(answerer.served.encoder.features)))
     users = [None if isinstance(row, InputError) else row.user_id for row in rows]
     batch = Batch(x, users, [filler] * max(len(rows), 1))
@@ -134,7 +144,7 @@ def encode_rows(answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Fe
             if isinstance(row, InputError):
                 raise row
             given, known = row.features or NO_FEATURES, stored.get(row.user_id or "")
-            x[at], notices = _encode_user(answerer, row.user_id, given, known, False)
+            x[at], notices = encode_user(answerer, row.user_id, given, known, False)
             if notices:
                 batch.notices[at] = notices
             if (own := _own_terms(row)) or usual is None:
@@ -154,7 +164,7 @@ def answer_rows(
         if isinstance(result, InputError):
             result = {"error": {"code": result.code, "detail": result.detail}}
         elif at in batch.notices:
-            result["warnings"] = batch.notices[at]
+            result["warnings"] = batch.notices[at] + result.get("warnings", [])
         answers.append(result)
     for arm, count in Counter(answer["arm"] for answer in answers if "arm" in answer).items():
         decisions(answerer.served.name, arm).inc(count)

@@ -12,17 +12,20 @@ from starlette.types import Scope
 from models.errors import InputError
 from service.http.metrics import decisions
 from service.serving import answers, tables
-from service.serving.answerers import Answerer, answerer
+from service.serving.answerers import Answerer, Effects, answerer
 from service.serving.answers import Features
 from service.serving.catalog import Catalog, Wanted
+from service.serving.curves import answer_curves
 from service.serving.query import read_query
 from service.serving.questions import Asked, PolicyQuestion, User, read_question
+from service.serving.table_bodies import read_body, write_body
 from service.users.cache import UserCache
 
 Result = TypeVar("Result")
 PATHS = ("/effect", "/decide")
 # A smaller body is answered in less time than a thread takes to wake.
 _INLINE_BYTES = 4_096
+_INLINE_OPTIONS = 500
 
 
 class Desk:
@@ -37,15 +40,25 @@ class Desk:
         wanted: Wanted = "model", question.model, question.outcome, question.learner
         return answerer(await self.catalog.get(wanted), question)
 
-    async def _one(self, question: Asked, given: Features, *, text: bool) -> bytes:
+    async def _one(
+        self, question: Asked, given: Features, *, text: bool, curves: bool = False
+    ) -> bytes:
         answering, stored = await self._answerer(question), None
         if question.user_id is not None and not answering.served.encoder.names.issubset(given):
             stored = await self.users.one(question.user_id)
+        if curves and isinstance(answering, Effects):
+            return orjson.dumps(answer_curves(answering, given, stored))
+        if len(answering.offer.options) > _INLINE_OPTIONS:
+            answer = await asyncio.to_thread(
+                answers.answer_one, answering, given, stored, text=text
+            )
+            return orjson.dumps(answer)
         return orjson.dumps(answers.answer_one(answering, given, stored, text=text))
 
     async def from_query(self, scope: Scope) -> bytes:
         fields, given = read_query(scope["query_string"])
-        return await self._one(read_question(scope["path"], fields), given, text=True)
+        question = read_question(path := scope["path"], fields)
+        return await self._one(question, given, text=True, curves=path == "/curve")
 
     async def from_json(self, path: str, body: bytes) -> bytes:
         async def run(work: Callable[[], Result]) -> Result:
@@ -70,7 +83,7 @@ class Desk:
         answering = await self._answerer(read_question(scope["path"], fields))
 
         def work() -> tuple[bytes, dict[str, str]]:
-            table = tables.read_body(body, media_type)
+            table = read_body(body, media_type)
             answer = tables.answer_table(answering, table, self.users.read)
             if "arm" in answer.columns:
                 for arm, count in answer["arm"].drop_nulls().value_counts().iter_rows():
@@ -81,7 +94,7 @@ class Desk:
                 for name, value in about.items()
                 if value is not None
             }
-            return tables.write_body(answer, media_type), headers
+            return write_body(answer, media_type), headers
 
         return await asyncio.to_thread(work)
 

@@ -9,8 +9,10 @@ from pydantic import BaseModel
 from models.encoding.values import number_from_text
 from models.errors import InputError, shown
 
-_NUMBERS = frozenset({"price", "cost", "redemption_cost", "interval"})
-_BY_ARM = frozenset({"cost", "redemption_cost"})
+_BY_ARM = frozenset(
+    {"cost", "redemption_cost", "cost_per_dose", "redemption_cost_per_dose", "dose"}
+)
+_NUMBERS = _BY_ARM | {"price", "interval"}
 
 
 def _twice(name: str) -> InputError:
@@ -67,6 +69,8 @@ def _add_field(fields: dict[str, Any], name: str, text: str) -> None:
         by_arm[arm] = _number(name, text)
     elif name in fields:
         raise _twice(name)
+    elif name == "unseen":
+        fields[name] = {"true": True, "false": False}.get(text.lower(), text)
     else:
         fields[name] = _number(name, text) if name in _NUMBERS else text
 
@@ -86,7 +90,7 @@ def query_documentation(
                     "in": "query",
                     "required": all(name in schema.get("required", ()) for schema in schemas),
                     "description": field["description"] + by_arm,
-                    "schema": next(iter(field.get("anyOf", [{"type": "string"}]))),
+                    "schema": next(iter(field.get("anyOf", [{"type": field.get("type")}]))),
                 }
                 | ({"example": examples[name]} if examples and name in examples else {})
             )

@@ -41,10 +41,26 @@ class Costs(Eligibility):
     redemption_cost: Money | dict[str, Money] | None = Field(
         None, description="Paid for each unit of the outcome under treatment."
     )
+    cost_per_dose: Money | dict[str, Money] | None = Field(
+        None, description="Added to `cost` for each unit of dose above the control's."
+    )
+    redemption_cost_per_dose: Money | dict[str, Money] | None = Field(
+        None, description="Added likewise to `redemption_cost`, as for a percentage discount."
+    )
 
 
 class Prices(Costs):
     price: Money | None = Field(None, description="The worth of one unit of the outcome.")
+
+
+class Dosing(Strict):
+    dose: float | dict[str, float] | None = Field(
+        None, description="For a model with a dose: one number, or one for each arm."
+    )
+
+
+class Venturing(Strict):
+    unseen: bool = Field(False, description="Consider combinations that training never saw.")
 
 
 class Choice(Strict):
@@ -62,12 +78,16 @@ class ModelQuestion(Question, Choice):
     model: str = Field(description="`name`, `name@alias` or `name@3`.")
 
 
-class EffectQuestion(ModelQuestion):
+class CurveQuestion(ModelQuestion):
     interval: float | None = Field(None, gt=0, lt=1, description="A level, such as 0.95.")
-    arms: list[str] | None = Field(None, description="The arms to answer for. Default: all.")
+    arms: list[str] | None = Field(None, description="The arms to answer for. Default: all seen.")
 
 
-class DecideQuestion(Prices, ModelQuestion):
+class EffectQuestion(Dosing, CurveQuestion):
+    pass
+
+
+class DecideQuestion(Venturing, Prices, ModelQuestion):
     pass
 
 
@@ -77,6 +97,10 @@ class PolicyQuestion(Eligibility, Question):
 
 class PricedUser(User, Prices):
     """A row of a batch of decisions. Its prices win over the request's."""
+
+
+class DosedUser(User, Dosing):
+    pass
 
 
 class PolicyUser(User, Eligibility):
@@ -91,6 +115,8 @@ Asked = EffectQuestion | DecideQuestion | PolicyQuestion
 
 
 def read_question(path: str, fields: object) -> Asked:
+    if path == "/curve":
+        return EffectQuestion(**dict(CurveQuestion.model_validate(fields)))
     if path == "/effect":
         return EffectQuestion.model_validate(fields)
     if isinstance(fields, dict) and "policy" in fields:

@@ -12,7 +12,7 @@ from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
 from service.serving.desk import Desk
 from service.serving.query import query_documentation
-from service.serving.questions import DecideQuestion, EffectQuestion, PolicyQuestion
+from service.serving.questions import CurveQuestion, DecideQuestion, EffectQuestion, PolicyQuestion
 from service.serving.scores import ScoresSpec, scored_batches
 from service.serving.tables import ARROW, PARQUET
 
@@ -37,6 +37,7 @@ class DecisionHeading(Heading):
 class Effects(BaseModel):
     effects: dict[str, float] = Field(examples=[{"ad": 0.2}])
     intervals: dict[str, tuple[float | None, float | None]] = Field({}, description="If asked for.")
+    unseen: list[str] = Field([], description="Of those, any combinations that training lacked.")
     warnings: list[Note] = Field([], description="Only if there are any.")
 
 
@@ -44,8 +45,23 @@ class Decision(Effects):
     treat: bool = Field(description="Whether `gain` is above 0, or the policy treats.")
     arm: str = Field(description="The control, when `treat` is false.", examples=["ad"])
     gain: float | None = Field(description="Of the best eligible treated arm.", examples=[100.0])
+    dose: float = Field(0, description="With a dose: the one chosen, or the control's.")
+    doses: dict[str, float] = Field({}, description="With a dose: those that `effects` are at.")
     decision_id: str = Field("", description="With a policy: the same for one user in one window.")
     probability: float = Field(1, description="With a policy: the chance of the arm returned.")
+
+
+class CurvePoint(BaseModel):
+    dose: float
+    effect: float
+    mean_outcome: float
+    interval: tuple[float | None, float | None] | None = None
+
+
+class Curves(Heading):
+    control_dose: float
+    curves: dict[str, list[CurvePoint]]
+    warnings: list[Note] = []
 
 
 class BadRow(BaseModel):
@@ -137,6 +153,14 @@ _add_routes(
     OneDecision,
     ManyDecisions,
     {"model": "spring", "price": 1000, "cost": 100},
+)
+router.add_api_route(
+    "/curve",
+    _get,
+    name="curve",
+    summary="The effect at every dose on offer, for one user",
+    response_model=Curves,
+    openapi_extra=query_documentation([CurveQuestion], {"model": "spring", "user_id": "42"}),
 )
 
 

@@ -14,14 +14,14 @@ from service.jobs.running import RunningJob
 from service.registry.references import parse_reference
 from service.registry.stored_models import find_model
 from service.serving.answerers import answerer
-from service.serving.questions import Choice, Prices, read_question
+from service.serving.questions import Choice, Dosing, Prices, Venturing, read_question
 from service.serving.served import ServedModel
 from service.serving.tables import USER_ID, answer_table
 from service.storage import new_id
 from service.users.cache import UserCache
 
 
-class ScoresSpec(Prices, Choice):
+class ScoresSpec(Venturing, Dosing, Prices, Choice):
     """With `price` and `cost` the result has decisions; without them, effects."""
 
     dataset: str
@@ -35,8 +35,8 @@ class ScoresSpec(Prices, Choice):
 def scored_batches(
     installation: Installation, spec: ScoresSpec, rows: int
 ) -> tuple[ServedModel, Iterator[pl.DataFrame]]:
-    fields = spec.model_dump(exclude={"dataset", "keep"}, exclude_none=True)
-    priced = fields.keys() & {"price", "cost", "redemption_cost"}
+    fields = spec.model_dump(exclude={"dataset", "keep"}, exclude_defaults=True)
+    priced = fields.keys() & (Prices.model_fields.keys() - {"arms"})
     question = read_question("/decide" if priced else "/effect", fields)
     with installation.database.read() as connection:
         stored = find_model(connection, parse_reference("model", spec.model))

@@ -1,13 +1,22 @@
 """A model's candidate or a policy, compiled and ready to answer."""
 
+from functools import cached_property
+
+import numpy as np
 from sqlalchemy import Connection
 
-from models.card import BASELINE, PREDICTIONS, OutcomeCard
+from models.arrays import Floats
+from models.card import BASELINE, PREDICTIONS, STANDARD_ERRORS, OutcomeCard
 from models.encoding.features import RowEncoder
+from models.errors import InputError, listed
 from models.scorers.algebra import side_by_side
-from models.scorers.program import Program
+from models.scorers.program import OptionProgram, Program
+from service.errors import Problem
 from service.policies.stored_policies import StoredPolicy
 from service.registry.stored_models import StoredModel
+from service.serving.offer import Offer
+
+MAX_EFFECTS = 200_000_000
 
 
 class ServedModel:
@@ -15,22 +24,66 @@ class ServedModel:
         self, connection: Connection, stored: StoredModel, outcome: OutcomeCard, candidate: str
     ) -> None:
         self.version_id, self.candidate, self.outcome = stored.id, candidate, outcome
-        self.name, self.arms = stored.name, stored.card.arms
+        self.name, card = stored.name, stored.card
+        self.offer = Offer(card.options, card.menu)
+        if card.combinations:
+            self.offer = self.offer.with_combinations(
+                [*map(card.combinations.name, card.combinations.seen)]
+            )
         self.heading = {"model": stored.name, "version": stored.version, "outcome": outcome.name}
-        self.encoder = RowEncoder(stored.card.features)
-        scorers = stored.scorers(connection, outcome.name, candidate)
-        scorers[BASELINE] = stored.scorers(connection, outcome.name, BASELINE)[PREDICTIONS]
-        self.programs = {
-            name: Program(scorer, len(stored.card.features)) for name, scorer in scorers.items()
+        self.encoder, features = RowEncoder(card.features), len(card.features)
+        self.baseline = Program(
+            stored.scorers(connection, outcome.name, BASELINE)[PREDICTIONS], features
+        )
+        self._programs = {
+            name: OptionProgram(scorer, features, card.menu.width)
+            if card.menu
+            else Program(scorer, features)
+            for name, scorer in stored.scorers(connection, outcome.name, candidate).items()
         }
-        self.nbytes = sum(program.nbytes for program in self.programs.values())
+        self.nbytes = sum(program.nbytes for program in (self.baseline, *self._programs.values()))
         self.last_used = 0
+
+    @cached_property
+    def every_combination(self) -> Offer:
+        menu = self.offer.combinations
+        if menu is None:
+            raise InputError(
+                "no_combinations", "The model has no combinations. Leave out `unseen`."
+            )
+        return self.offer.with_combinations([*map(menu.name, range(1 << menu.width))])
+
+    def effects(self, x: Floats, offer: Offer) -> Floats:
+        """Rows × treated options."""
+        program = self._programs[PREDICTIONS]
+        if isinstance(program, Program):
+            return program(x)
+        if len(x) * len(offer.options) > MAX_EFFECTS:
+            detail = f"That is over {MAX_EFFECTS:,} effects. Send fewer rows, or name fewer `arms`."
+            raise Problem(413, "too_many_rows", detail)
+        responses = program(x, offer.encoded)
+        effects = responses[:, 1:] - responses[:, :1]
+        return np.minimum(np.maximum(effects, -1.0), 1.0) if self.outcome.binary else effects
+
+    def standard_errors(self, x: Floats, offer: Offer) -> Floats:
+        if (program := self._programs.get(STANDARD_ERRORS)) is None:
+            able = [c.id for c in self.outcome.candidates if c.has_intervals]
+            remedy = "Train 'linear_dml' or 'causal_forest'."
+            if able:
+                remedy = f"Add `learner`, one of {listed(able)}."
+            elif offer.combinations:
+                remedy = "For those learners, train on a column of the combinations' names."
+                remedy = f"'linear_dml' and 'causal_forest' have one. {remedy}"
+            raise InputError(
+                "no_interval", f"This model has no valid interval for one user's effect. {remedy}"
+            )
+        return program(x) if isinstance(program, Program) else program(x, offer.encoded[1:])
 
 
 class ServedPolicy:
     def __init__(self, connection: Connection, stored: StoredPolicy) -> None:
-        self.version_id, self.card = stored.id, stored.card
-        self.name, self.arms = stored.card.model, stored.card.arms
+        self.version_id, self.card, self.name = stored.id, stored.card, stored.card.model
+        self.offer = Offer(stored.card.options, stored.card.menu)
         self.heading = {
             "policy": stored.name,
             "policy_version": stored.version,

@@ -1,17 +1,12 @@
 """Answers a table of users with a table."""
 
-import io
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet
 
 from models.encoding.columns import encode_table, labels
 from models.encoding.features import unused
-from models.errors import InputError
-from service.errors import Problem
 from service.serving.answerers import Answerer, PolicyDecisions
 from service.serving.answers import (
     LARGEST_EFFECT,
@@ -26,52 +21,8 @@ from service.serving.questions import User
 
 ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
-MAX_TABLE_CELLS = 250_000_000
-MAX_TABLE_ROWS = 5_000_000
 USER_ID = "user_id"
 ReadUsers = Callable[[list[str]], Mapping[str, Features]]
-
-
-def _refuse_if_large(rows: int, columns: int) -> None:
-    if rows > MAX_TABLE_ROWS or rows * columns > MAX_TABLE_CELLS:
-        limit = f"{MAX_TABLE_ROWS:,} rows or {MAX_TABLE_CELLS:,} cells"
-        raise Problem(
-            413, "too_many_rows", f"A table may have up to {limit}. Split it, or use POST /scores."
-        )
-
-
-def read_body(body: bytes, media_type: str) -> pl.DataFrame:
-    try:
-        if media_type == PARQUET:
-            file = pyarrow.parquet.ParquetFile(pa.BufferReader(body))
-            _refuse_if_large(file.metadata.num_rows, file.metadata.num_columns)
-            table = file.read()
-        else:
-            reader, batches, rows = pa.ipc.open_stream(body), [], 0
-            for batch in reader:
-                _refuse_if_large(rows := rows + batch.num_rows, batch.num_columns)
-                batches.append(batch)
-            table = pa.Table.from_batches(batches, reader.schema)
-        table.validate(full=True)
-        if len(set(table.column_names)) < table.num_columns:
-            raise InputError(
-                "duplicate_column", "Two columns of the table have one name. Rename one."
-            )
-        return pl.DataFrame(table)
-    except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
-        raise InputError(
-            "unreadable_file", f"The body is not {media_type}: {str(error)[:300]}"
-        ) from None
-
-
-def write_body(table: pl.DataFrame, media_type: str) -> bytes:
-    buffer = io.BytesIO()
-    if media_type == PARQUET:
-        table.write_parquet(buffer, compression="lz4")
-    else:
-        # Plain strings, which every Arrow reader knows.
-        table.write_ipc_stream(buffer, compat_level=pl.CompatLevel.oldest())
-    return buffer.getvalue()
 
 
 def _no_text(rows: int) -> pl.Series:
@@ -133,16 +84,19 @@ def answer_table(answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers)
     overflowed = np.flatnonzero(~np.all(np.abs(scored.effects) < LARGEST_EFFECT, axis=1))
     errors = dict.fromkeys(overflowed.tolist(), out_of_range()) | batch.errors
     columns: dict[str, object] = {}
+    offer = answerer.offer
     for k, arm in shown_columns(answerer):
         columns[f"effect.{arm}"] = scored.effects[:, k]
         if scored.intervals is not None:
             low, high = scored.intervals
             columns |= {f"low.{arm}": low[:, k], f"high.{arm}": high[:, k]}
-    if scored.arm is not None and scored.gain is not None:
-        columns |= {
-            "treat": scored.arm > 0,
-            "arm": pl.Series(answerer.served.arms).gather(scored.arm),
-        }
+        if arm in offer.unseen:
+            columns[f"unseen.{arm}"] = np.ones(table.height, bool)
+    if scored.option is not None and scored.gain is not None:
+        columns["treat"] = scored.option > 0
+        columns["arm"] = pl.Series(offer.arms).gather(offer.arm_of_option[scored.option])
+        if offer.doses:
+            columns["dose"] = offer.dose_of_option[scored.option]
         columns["gain"] = pl.Series(scored.gain).replace(-np.inf, None)
     if scored.decision_id is not None:
         columns["decision_id"] = pl.Series(scored.decision_id, dtype=pl.String)

@@ -1,72 +1,123 @@
-"""Prices and costs, checked against a model's arms and laid out for the decision rule."""
+"""Prices, costs and doses, checked against an offer and laid out for the decision rule."""
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from models.arrays import Floats
 from models.decision import INELIGIBLE
-from models.encoding.values import label
 from models.errors import InputError, listed, shown
+from service.serving.offer import Offer
 from service.serving.questions import Costs, Prices
 
-
-def _known(name: str, arms: Sequence[str], field: str) -> str:
-    if name in arms or (name := label(name)) in arms:
-        return name
-    raise InputError(
-        "unknown_arm", f"`{field}` names the arm {shown(name)}; the model has {listed(arms, 50)}."
-    )
+ByArm = float | Mapping[str, float]
 
 
-def chosen_arms(wanted: Sequence[str] | None, arms: Sequence[str]) -> Sequence[str]:
-    """The treated arms among those named. Names may be joined by commas, as in a query."""
-    if wanted is None:
-        return arms[1:]
-    names = (name for entry in wanted for name in ([entry] if entry in arms else entry.split(",")))
-    named = {_known(name, arms, "arms") for name in names}
-    return [arm for arm in arms[1:] if arm in named]
-
-
-def _by_arm(
-    given: float | Mapping[str, float], arms: Sequence[str], field: str
-) -> Mapping[str, float]:
+def _by_arm(given: ByArm, offer: Offer, field: str, absent: float) -> Floats:
+    """An amount for each arm, the control's 0. A combination's is its parts', unless given."""
+    menu = offer.combinations
     if not isinstance(given, Mapping):
-        return dict.fromkeys(arms[1:], given)
-    amounts = {_known(name, arms, field): amount for name, amount in given.items()}
-    if amounts.get(arms[0]):
+        given = dict.fromkeys(menu.parts if menu else offer.arms[1:], given)
+    amounts = {offer.named(name, field): amount for name, amount in given.items()}
+    if len(amounts) < len(given):
+        raise InputError("invalid_request", f"`{field}` names an arm twice. Give it once.")
+    if amounts.pop(offer.arms[0], 0):
         raise InputError(
             "control_has_cost",
-            f"`{field}` is over that of the control {shown(arms[0])}: leave it out.",
+            f"`{field}` is over that of the control {shown(offer.arms[0])}: leave it out.",
         )
-    return amounts
+    by_arm = np.full(len(offer.arms), absent)
+    if menu:
+        of_parts = np.array([amounts.get(part, absent) for part in menu.parts])
+        by_arm = np.where(offer.encoded > 0, of_parts, 0.0).sum(axis=1)
+    for name, amount in amounts.items():
+        if name in offer.place:
+            by_arm[offer.place[name]] = amount
+    by_arm[0] = 0
+    return by_arm
 
 
 def require(field: str) -> InputError:
     meaning = {
         "price": "the worth of one unit of the outcome (1 for money)",
-        "cost": "what treating one user costs",
+        "cost": "what treating one user costs (0 if only its dose costs)",
+        "dose": "the dose to answer for, or ask GET /curve for all of them",
     }
     return InputError(f"{field}_required", f"`{field}` has no default. Give {meaning[field]}.")
 
 
-def costs_of(costs: Costs, arms: Sequence[str]) -> tuple[list[float], list[float]]:
-    """Each treated arm's cost, which is INELIGIBLE if it is that, and its redemption cost."""
-    treated = len(arms) - 1
-    if costs.cost is None:
-        raise require("cost")
-    if isinstance(costs.cost, float) and costs.arms is None and costs.redemption_cost is None:
-        return [costs.cost] * treated, [0.0] * treated
-    eligible, cost = chosen_arms(costs.arms, arms), _by_arm(costs.cost, arms, "cost")
-    redemption = _by_arm(costs.redemption_cost or 0.0, arms, "redemption_cost")
-    if unpriced := [arm for arm in eligible if arm not in cost]:
+def no_dose(field: str) -> InputError:
+    return InputError("no_dose", f"The model was trained without a dose. Leave out `{field}`.")
+
+
+def _refuse_unpriced(amounts: Floats, field: str, offer: Offer) -> None:
+    if unpriced := [offer.arms[k] for k in np.flatnonzero(np.isnan(amounts))]:
         detail = (
-            f"`cost` lacks the arms {listed(unpriced)}. Price them, or leave them out of `arms`."
+            f"`{field}` lacks the arms {listed(unpriced)}. Price them, or leave them out of `arms`."
         )
         raise InputError("cost_required", detail)
-    fixed = [cost[arm] if arm in eligible else INELIGIBLE for arm in arms[1:]]
-    return fixed, [redemption.get(arm, 0.0) for arm in arms[1:]]
 
 
-def terms_of(prices: Prices, arms: Sequence[str]) -> list[float]:
+def costs_of(costs: Costs, offer: Offer) -> tuple[list[float], list[float]]:
+    """Each treated option's cost, which is INELIGIBLE if it is that, and its redemption cost."""
+    treated, per_dose = (
+        len(offer.options) - 1,
+        (costs.cost_per_dose, costs.redemption_cost_per_dose),
+    )
+    if costs.cost is None:
+        raise require("cost")
+    if offer.doses is None and per_dose != (None, None):
+        raise no_dose("redemption_cost_per_dose" if per_dose[0] is None else "cost_per_dose")
+    plain = offer.menu is None and costs.arms is None and costs.redemption_cost is None
+    if plain and isinstance(costs.cost, float):
+        return [costs.cost] * treated, [0.0] * treated
+    fixed = _by_arm(costs.cost, offer, "cost", np.nan)
+    redemption = _by_arm(costs.redemption_cost or 0.0, offer, "redemption_cost", 0.0)
+    if costs.arms is not None:
+        eligible = [offer.place[arm] for arm in offer.chosen(costs.arms)]
+        fixed[np.setdiff1d(np.arange(1, len(fixed)), eligible)] = INELIGIBLE
+    _refuse_unpriced(fixed, "cost", offer)
+    if offer.doses:
+        arm, above = offer.arm_of_option, offer.dose_of_option - offer.doses.control_dose
+        fixed, redemption = fixed[arm], redemption[arm]
+        if per_dose[0]:
+            fixed += above * _by_arm(per_dose[0], offer, "cost_per_dose", 0.0)[arm]
+        if per_dose[1]:
+            redemption += above * _by_arm(per_dose[1], offer, "redemption_cost_per_dose", 0.0)[arm]
+    return fixed[1:].tolist(), redemption[1:].tolist()
+
+
+def terms_of(prices: Prices, offer: Offer) -> list[float]:
     if prices.price is None:
         raise require("price")
-    fixed, redemption = costs_of(prices, arms)
+    fixed, redemption = costs_of(prices, offer)
     return [prices.price, *fixed, *redemption]
+
+
+def doses_of(given: ByArm | None, offer: Offer, asked: Sequence[str]) -> list[float]:
+    """A dose for each of the menu's arms. An arm that had only one needs none."""
+    if offer.doses is None:
+        if given is not None:
+            raise no_dose("dose")
+        return []
+    by_name = (
+        {offer.named(a, "dose"): d for a, d in given.items()} if isinstance(given, Mapping) else {}
+    )
+    doses = []
+    for arm in offer.doses.arms:
+        low, high = arm.doses[0], arm.doses[-1]
+        dose = by_name.get(arm.name) if isinstance(given, Mapping) else given
+        undosed = low == high == offer.doses.control_dose
+        if arm.name not in asked or undosed or (dose is None and low == high):
+            dose = low
+        if dose is None:
+            raise require("dose")
+        # A dose that was stored in 32 bits, or worked out by the caller, may be a hair outside.
+        if not low - (slack := 1e-6 * max(abs(low), abs(high))) <= dose <= high + slack:
+            raise InputError(
+                "dose_out_of_range",
+                f"The dose {dose:g} is outside what the data support for {shown(arm.name)}, which "
+                f"is from {low:g} to {high:g}. Choose one in that range.",
+            )
+        doses.append(min(max(dose, low), high))
+    return doses

@@ -81,7 +81,7 @@ def list_learners(paging: Paging) -> Any:
         {
             "name": name,
             "summary": learner.summary,
-            "treatments": ["arms"],
+            "treatments": list(learner.functions),
             "intervals": learner.has_intervals,
             "params": learner.params.model_json_schema()["properties"],
         }

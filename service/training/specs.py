@@ -9,6 +9,7 @@ from models.problem.build import build_problem, needed_columns
 from models.problem.problem import Problem
 from models.problem.roles import AssignmentRoles, Roles
 from models.training.plan import Plan
+from models.treatments import Option
 from service.datasets.store import column_names, read_table
 from service.installation import Installation
 from service.registry.references import Name
@@ -53,7 +54,12 @@ def evaluation_problem(
     installation: Installation, model: StoredModel, changes: dict[str, object]
 ) -> tuple[TrainingSpec, Problem, list[Notice]]:
     """`changes` has the fields of an `EvaluationRequest` that were given."""
-    fields = model.spec | {"control": model.card.arms[0], "rivals": []}
+    card = model.card
+    fields: dict[str, Any] = model.spec | {"rivals": []}
+    if isinstance(fields["treatment"], str):
+        fields["control"] = card.arms[0]
+    if card.dose and card.dose.alone:
+        fields["control_dose"] = card.dose.control_dose
     if changes.keys() & {"randomized", "p_treated", "p_received"}:
         fields |= {"randomized": False, "p_treated": None, "p_received": None}
     spec = TrainingSpec.model_validate(fields | changes)
@@ -61,10 +67,12 @@ def evaluation_problem(
     problem, notices = build_problem(
         read_table(installation, spec.dataset, columns), spec, model.card.features
     )
-    if unknown := [arm for arm in problem.arms if arm not in model.card.arms]:
+    options = problem.treated.menu.options if problem.treated else map(Option, problem.arms)
+    unknown = {option.arm for option in options} - {option.arm for option in card.options}
+    if unknown and not card.combinations:
         raise InputError(
             "unknown_arm",
-            f"The model knows nothing of the arms {listed(unknown)}. Remove their rows.",
+            f"The model knows nothing of the arms {listed(sorted(unknown))}. Remove their rows.",
         )
     if spec.dataset == model.spec["dataset"]:
         detail = "The model was trained on these very rows, so this report flatters it."

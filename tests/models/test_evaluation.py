@@ -20,12 +20,13 @@ def plain(rows):
 
 def test_the_rule_on_the_worked_example():
     effects, terms = np.array([[0.9 - 0.9], [0.4 - 0.2]]), np.array([[1000.0, 100.0, 0.0]])
-    assert np.array(best_arms(effects, effects, terms, 0.0, 1.0)).tolist() == [[0, 1], [-100, 100]]
+    arms, gains, _ = best_arms(effects, effects, terms, 0.0, 1.0)
+    assert (arms.tolist(), gains.tolist()) == ([0, 1], [-100, 100])
 
 
 def test_redemption_is_on_the_treated_outcome_within_its_range():
     effects, baseline = np.array([[0.3, 0.9]]), np.array([[0.8]])
-    best, gain = best_arms(
+    best, gain, _ = best_arms(
         effects, baseline, np.array([[1000.0, 10, INELIGIBLE, 100, 0]]), 0.0, 1.0
     )
     assert (best[0], gain[0]) == (1, 300 - 10 - 100 * 1.0)

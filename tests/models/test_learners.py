@@ -51,7 +51,8 @@ def test_every_learner_recovers_known_effects_of_two_arms_under_confounding():
     signs = [{"ad": 1, "mail": -1}[arm] for arm in training.study.problem.arms[1:]]
     truth = fresh["tau"].to_numpy()[:, None] * signs
     contenders = training.outcomes[0].contenders
-    assert {c.candidate.learner for c in contenders} == set(LEARNERS)
+    for_arms = {name for name, learner in LEARNERS.items() if "arms" in learner.functions}
+    assert {c.candidate.learner for c in contenders} == for_arms
     assert len(contenders) == len(CHOICES)
     errors = {}
     for contender in contenders:
@@ -140,11 +141,11 @@ def test_the_forests_intervals_cover_a_constant_effect_and_narrow_with_larger_le
 @pytest.mark.parametrize("shape", [{}, {"relu": True}, {"unit_length": False}])
 def test_an_exported_network_agrees_with_jax(shape):
     rng, net = np.random.default_rng(0), network.Architecture((20, 9), (7,), 3, **shape)
-    start = network.initial_parameters(net, 4, rng)
-    parameters = jax.tree.map(lambda a: a + rng.normal(0, 0.3, a.shape).astype(np.float32), start)
+    start = net.initial(4, rng)
+    parameters = jax.tree.map(lambda a: (a + rng.normal(0, 0.3, a.shape)).astype(np.float32), start)
     x = rng.normal(size=(50, 4)).astype(np.float32)
     inputs = basis([(j, Column.RAMP, -9, 9, 0, 1) for j in range(4)])
-    ours = predict(side_by_side(network.as_scorers(parameters, net, inputs)), x)
+    ours = predict(side_by_side(net.scorers(parameters, inputs)[0]), x)
     np.testing.assert_allclose(
         ours, network.forward(parameters, net, x, jnp.zeros(()))[1], atol=1e-5
     )

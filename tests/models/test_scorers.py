@@ -236,3 +236,34 @@ def test_indices_that_would_leave_the_arrays_are_refused(trees, field, value):
     array[0] = value
     with pytest.raises(ScorerError):
         Program(dataclasses.replace(trees, **{field: array}), 4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_options_agree_with_scoring_one_row_for_each(seed):
+    rng = np.random.default_rng(seed)
+    x, options = rng.normal(size=(700, 3)), rng.normal(size=(int(rng.integers(1, 90)), 2))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    train = rng.normal(size=(400, 5))
+    labels = 3 * train[:, 0] + train[:, 1] * train[:, 3] + train[:, 4]
+    booster = lightgbm.train(
+        {"num_leaves": 3, "verbosity": -1}, lightgbm.Dataset(train, labels), 40
+    )
+    lines = [basis([(j, Column.RAMP, -9, 9, 0, 1) for j in js]) for js in ((0, 2), (3, 4))]
+    hidden = algebra.link(
+        algebra.combine([(line, rng.normal(size=(2, 9))) for line in lines], 0.3), Curve.ELU
+    )
+    parts = [
+        Boosted(booster.model_to_string()).scorer(5),
+        algebra.inner(*lines),
+        algebra.affine(hidden, np.ones(9)),
+    ]
+    for response in (
+        algebra.weighted_sum(parts, [1, 2, 3]),
+        algebra.affine(lines[0], [1, 2]),
+        algebra.constant(4.0),
+    ):
+        pairs = np.hstack([np.repeat(x, len(options), axis=0), np.tile(options, (len(x), 1))])
+        expected = predict(response, pairs).reshape(len(x), -1)
+        scorer = load_scorers(dump_scorers({"s": algebra.at_options(response, options, 3)}))["s"]
+        np.testing.assert_allclose(predict(scorer, x), expected, atol=1e-12)
+        assert np.array_equal(predict(scorer, x[5:6]), predict(scorer, x)[5:6])

@@ -1,6 +1,8 @@
 import io
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from service.serving.tables import ARROW, PARQUET
@@ -235,3 +237,25 @@ def test_a_body_that_is_no_table_is_refused(server, shop, media_type):
         "/effect?model=shop", content=b"age\n1", headers={"Content-Type": media_type}
     )
     assert_problem(response, 422, "unreadable_file")
+
+
+@pytest.mark.parametrize("media_type", [ARROW, PARQUET])
+def test_a_compressed_table_is_judged_by_its_unpacked_size(server, shop, media_type):
+    def post(rows, text):
+        batch = pa.record_batch({"segment": [text] * rows, "age": [30] * rows})
+        sink = pa.BufferOutputStream()
+        if media_type == ARROW:
+            options = pa.ipc.IpcWriteOptions(compression="zstd")
+            writer = pa.ipc.new_stream(sink, batch.schema, options=options)
+        else:
+            options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+            writer = pyarrow.parquet.ParquetWriter(sink, batch.schema, **options)
+        with writer:
+            for _ in range(34):
+                writer.write_batch(batch)
+        body, headers = sink.getvalue().to_pybytes(), {"Content-Type": media_type}
+        assert len(body) < 2**20
+        return server.post("/effect", params={"model": shop}, content=body, headers=headers)
+
+    assert post(64, "loyal").status_code == 200
+    assert_problem(post(64, "x" * 2**20), 413, "too_many_rows", "unpacked")

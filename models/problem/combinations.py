@@ -1,0 +1,72 @@
+"""Reads yes/no columns as combinations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from models.arrays import Ints
+from models.errors import InputError, listed, shown
+from models.problem.arms import BOOLEAN_SPELLINGS, MIN_ROWS_PER_ARM, MIN_UNITS_PER_ARM
+from models.problem.cells import whole_labels
+from models.problem.problem import Treated
+from models.treatments import NO_TREATMENT, Combinations
+
+_MAX_REPORTED = 63
+# The combinations too rare to be arms are stood for by so many of their rows.
+_RARE_SAMPLE = 32
+_MINIMUM = f"{MIN_ROWS_PER_ARM} rows from {MIN_UNITS_PER_ARM} units"
+
+
+def _flags(column: pl.Series) -> Ints:
+    where = f"The treatment column {shown(column.name)}"
+    if column.name == NO_TREATMENT or "+" in column.name:
+        detail = f"{where} cannot be part of a combination's name, such as 'email+push'. Rename it."
+        raise InputError("bad_treatment_name", detail)
+    names, codes = whole_labels(column, "treatment")
+    if others := [name for name in names if name.lower() not in BOOLEAN_SPELLINGS]:
+        raise InputError(
+            "not_yes_or_no",
+            f"{where} has {listed(others, 5)}. In a list, each treatment must be yes or no, as "
+            "1/0 or true/false. For one column of arms, give its name without a list.",
+        )
+    flags = np.array([BOOLEAN_SPELLINGS[name.lower()] == "true" for name in names])[codes]
+    if min(flags.sum(), (~flags).sum()) < MIN_ROWS_PER_ARM:
+        raise InputError(
+            "arm_too_small",
+            f"{where} is yes in {flags.sum():,} of {len(flags):,} rows; yes and no each need "
+            f"{MIN_ROWS_PER_ARM}. Leave it out of `treatment`.",
+        )
+    return np.asarray(flags, np.int64)
+
+
+def read_combinations(
+    columns: Sequence[pl.Series], control: object, unit: Ints
+) -> tuple[Treated, Ints]:
+    """Also each row's arm. Rare combinations share the number after the last arm's."""
+    if control not in (None, NO_TREATMENT):
+        detail = f"The control of combinations is {NO_TREATMENT!r}, where all are no. Leave it out."
+        raise InputError("unknown_control", detail)
+    bits = np.asarray(sum(_flags(column) << j for j, column in enumerate(columns)))
+    size = 1 << len(columns)
+    rows = np.bincount(bits, minlength=size)
+    units = np.bincount(np.unique(unit * size + bits) % size, minlength=size)
+    ample = (rows >= MIN_ROWS_PER_ARM) & (units >= MIN_UNITS_PER_ARM)
+    if not ample[0]:
+        raise InputError(
+            "arm_too_small",
+            f"The control, where every treatment is no, has {rows[0]} rows from {units[0]} units; "
+            f"the minimum is {_MINIMUM}. Add untreated rows, or name fewer treatments.",
+        )
+    if not ample[1:].any():
+        detail = f"No combination has {_MINIMUM}. Add rows, or name fewer treatments."
+        raise InputError("arm_too_small", detail)
+    order = np.lexsort((-rows[1:], ~ample[1:]))[: np.count_nonzero(rows[1:])] + 1
+    reported = min(int(ample[1:].sum()), _MAX_REPORTED)
+    menu = Combinations(tuple(c.name for c in columns), tuple(order.tolist()), reported)
+    arm_of = np.full(size, reported + 1)
+    arm_of[[0, *order[:reported]]] = np.arange(reported + 1)
+    rare = np.random.default_rng(0).permutation(bits[arm_of[bits] > reported])[:_RARE_SAMPLE]
+    options = np.array([0, *order[:reported], *rare])
+    encoded = menu.encode_bits(bits), menu.encode_bits(options)
+    return Treated(menu, *encoded, arm_of[options], None), arm_of[bits]

@@ -1,0 +1,57 @@
+"""The columns by which a treatment enters a linear model: alone, and times the inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from models.arrays import Floats, Ints
+from models.regression.design import basis
+from models.regression.glm import RULES, Regression, Term
+from models.regression.task import Layer, Varying
+from models.scorers.algebra import columns
+
+_MAX_PRODUCTS = 420
+# Of one arm's curves, the later ones are too fine to differ between users.
+_VARYING_CURVES = 4
+
+
+def main_terms(layers: Sequence[Layer], rows: Ints) -> list[Term]:
+    return [
+        Term(layer.scorer, layer.values[rows], RULES + 1 + at, np.arange(len(layer.group)))
+        for at, layer in enumerate(layers)
+    ]
+
+
+def product_terms(
+    varying: Varying, regression: Regression, pull: Floats, main: Floats
+) -> list[Term]:
+    """Where there are too many, those of the inputs that show most, alone or with the treatment.
+
+    `pull` is each row's gradient without these terms, and `main` each input's own coefficient.
+    """
+    design, rows = varying.modifiers, regression.rows
+    z, first = design.matrix[rows], varying.layers[0].values[rows]
+    weighted = first * pull[:, None].astype(np.float32)
+    chi_squared = (weighted.T @ z) ** 2 / ((weighted**2).T @ z**2 + 1e-30)
+    ranks = [np.argsort(np.argsort(-s)) for s in (chi_squared.max(axis=0), np.abs(main))]
+    order, terms = np.argsort(np.minimum(ranks[0], 2 * ranks[1] + 0.5), kind="stable"), []
+    budget = min(_MAX_PRODUCTS, max(60, len(rows) // 3))
+    for at, layer in enumerate(varying.layers[:2]):
+        within = np.arange(len(layer.group)) - np.searchsorted(layer.group, layer.group)
+        kept = np.flatnonzero(within < _VARYING_CURVES)
+        share = budget // 2 if at == 0 and len(varying.layers) > 1 else budget
+        if not len(chosen := np.sort(order[: share // len(kept)])):
+            break
+        values = layer.values[rows][:, kept, None] * z[:, None, chosen]
+        group = layer.group[kept, None] * len(design.features) + design.linear.feature[chosen]
+        terms.append(
+            Term(
+                basis([design.linear_column(j) for j in chosen]),
+                values.reshape(len(rows), -1),
+                RULES + 1 + len(varying.layers) + at,
+                group.ravel(),
+                factor=columns(layer.scorer, *kept),
+            )
+        )
+        budget -= len(kept) * len(chosen)
+    return terms
