@@ -1,0 +1,163 @@
+"""What a backend does: asks for effects and decisions, stores users, and reports outcomes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from tauserve_client.answers import Decision, Effects, Json
+from tauserve_client.binding import operation
+from tauserve_client.errors import Refused, Unavailable
+from tauserve_client.steps import Call, Patience, Steps
+from tauserve_client.values import fits_query, given, path_of, with_nulls
+
+Features = Mapping[str, Any]
+ByArm = float | Mapping[str, float]
+UserId = str | int
+Answer = TypeVar("Answer", Effects, Decision)
+
+
+class Choice(TypedDict, total=False):
+    outcome: str
+    learner: str
+    arms: Sequence[str]
+
+
+class EffectTerms(Choice, total=False):
+    interval: float
+    dose: float
+
+
+class Prices(Choice, total=False):
+    price: float
+    cost: ByArm
+    redemption_cost: ByArm
+    cost_per_dose: ByArm
+    redemption_cost_per_dose: ByArm
+
+
+def _question(path: str, fields: Json, features: Features | None, deadline: float | None) -> Call:
+    # A policy logs each decision, and knows a repeat only by its user.
+    repeatable = "policy" not in fields or "user_id" in fields
+    features = with_nulls(features)
+    # A GET is the server's quickest route.
+    if fits_query(query := fields | given(x=features or None)):
+        return Call("GET", path, query, repeatable=repeatable, deadline=deadline)
+    body = fields | given(features=features)
+    return Call("POST", path, body=body, repeatable=repeatable, deadline=deadline)
+
+
+def _batch(path: str, fields: Json, rows: Iterable[Mapping[str, Any]]) -> Call:
+    users = [{**row, **given(features=with_nulls(row.get("features")))} for row in rows]
+    repeatable = "policy" not in fields or all(row.get("user_id") is not None for row in users)
+    return Call("POST", path, body=fields | {"rows": users}, repeatable=repeatable)
+
+
+def _results(kind: type[Answer], answer: Json) -> list[Answer | Refused]:
+    return [
+        Refused(row["error"]["code"], row["error"]["detail"])
+        if "error" in row
+        else kind.read(answer | row)
+        for row in answer["results"]
+    ]
+
+
+class Deciding:
+    _patience: Patience
+
+    @operation
+    def decide(
+        self,
+        model: str | None = None,
+        *,
+        policy: str | None = None,
+        user_id: UserId | None = None,
+        features: Features | None = None,
+        deadline: float | None = None,
+        fallback: Decision | None = None,
+        **prices: Unpack[Prices],
+    ) -> Steps[Decision]:
+        """Whether to treat one user: by a model at these prices, or by a policy.
+
+        `deadline` is the most seconds to take, retries included. If the server is late, out of
+        reach or broken, the answer is `fallback`, marked `fell_back`. A request that is at fault
+        raises all the same: falling back would hide the mistake for ever.
+        """
+        fields = given(model=model, policy=policy, user_id=user_id, **prices)
+        try:
+            answer = yield from self._patience.ask(_question("/decide", fields, features, deadline))
+        except Unavailable as failure:
+            if fallback is None:
+                raise
+            return replace(fallback, failure=failure)
+        return Decision.read(answer)
+
+    @operation
+    def decide_many(
+        self,
+        model: str | None = None,
+        *,
+        policy: str | None = None,
+        rows: Iterable[Mapping[str, Any]],
+        **prices: Unpack[Prices],
+    ) -> Steps[list[Decision | Refused]]:
+        """A row has `user_id`, `features` or both, and may have its own prices.
+
+        A bad row's error takes its place, and is not raised.
+        """
+        call = _batch("/decide", given(model=model, policy=policy, **prices), rows)
+        return _results(Decision, (yield from self._patience.ask(call)))
+
+    @operation
+    def effect(
+        self,
+        model: str,
+        *,
+        user_id: UserId | None = None,
+        features: Features | None = None,
+        deadline: float | None = None,
+        **terms: Unpack[EffectTerms],
+    ) -> Steps[Effects]:
+        """Each arm's effect on one user."""
+        call = _question(
+            "/effect", given(model=model, user_id=user_id, **terms), features, deadline
+        )
+        return Effects.read((yield from self._patience.ask(call)))
+
+    @operation
+    def effect_many(
+        self, model: str, *, rows: Iterable[Mapping[str, Any]], **terms: Unpack[EffectTerms]
+    ) -> Steps[list[Effects | Refused]]:
+        """As `decide_many`, for effects."""
+        call = _batch("/effect", given(model=model, **terms), rows)
+        return _results(Effects, (yield from self._patience.ask(call)))
+
+    @operation
+    def put_user(self, user_id: UserId, features: Features, *, merge: bool = False) -> Steps[None]:
+        """Store a user's features in place of the old ones, or with `merge`, among them."""
+        method, body = "PATCH" if merge else "PUT", {"features": with_nulls(features)}
+        call = Call(method, path_of("users", user_id), body=body, repeatable=True)
+        yield from self._patience.ask(call)
+
+    @operation
+    def get_user(self, user_id: UserId) -> Steps[Json]:
+        """A stored user's features."""
+        return dict(
+            (yield from self._patience.ask(Call("GET", path_of("users", user_id))))["features"]
+        )
+
+    @operation
+    def delete_user(self, user_id: UserId) -> Steps[None]:
+        yield from self._patience.ask(Call("DELETE", path_of("users", user_id)))
+
+    @operation
+    def report_outcomes(
+        self,
+        rows: Iterable[Mapping[str, Any]] = (),
+        *,
+        policy: str | None = None,
+        complete_through: datetime | str | None = None,
+    ) -> Steps[Json]:
+        """Tell what became of a policy's decisions. The rows are those of `POST /outcomes`."""
+        body = given(rows=list(rows), policy=policy, complete_through=complete_through)
+        return self._patience.ask(Call("POST", "/outcomes", body=body, repeatable=True))
