@@ -12,11 +12,11 @@ import httpx
 import numpy as np
 import polars as pl
 import uvicorn
-from rich.console import Console
 from rich.table import Table
 
 from models.errors import InputError
 from service.auth.keys import admin_key, admin_key_file
+from service.cli.output import out
 from service.cli.processes import exit_on_sigterm, listen, prepare, server_config
 from service.cli.progress import Job, follow
 from service.jobs.supervisor import supervising
@@ -68,18 +68,18 @@ def _serving(port: int) -> Iterator[tuple[str, threading.Thread]]:
         thread.join()
 
 
-def _run(api: httpx.Client, console: Console, title: str, path: str, spec: dict[str, Any]) -> Any:
+def _run(api: httpx.Client, title: str, path: str, spec: dict[str, Any]) -> Any:
     def later(job: Job) -> Any:
         return api.get(f"/jobs/{job['id']}", params={"wait": 0.3}).raise_for_status().json()
 
-    return follow(api.post(path, json=spec).raise_for_status().json(), later, title, console)
+    return follow(api.post(path, json=spec).raise_for_status().json(), later, title, out)
 
 
-def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
+def _train(api: httpx.Client, file: Path) -> dict[str, Any]:
     campaign = simulate_campaign()
     campaign.write_csv(file)
     uploaded = api.post("/datasets", params={"filename": file.name}, content=file.read_bytes())
-    console.print(f"Uploaded a simulated ad test of {campaign.height:,} users: {file}")
+    out.print(f"Uploaded a simulated ad test of {campaign.height:,} users: {file}")
     spec = {
         "model": MODEL,
         "dataset": uploaded.raise_for_status().json()["id"],
@@ -90,11 +90,11 @@ def _train(api: httpx.Client, console: Console, file: Path) -> dict[str, Any]:
         "randomized": True,
         "promote": True,
     }
-    made = _run(api, console, "Training", "/jobs", spec)
+    made = _run(api, "Training", "/jobs", spec)
     return dict(api.get(f"/models/{MODEL}/versions/{made['version']}").json())
 
 
-def _make_policy(api: httpx.Client, console: Console) -> None:
+def _make_policy(api: httpx.Client) -> None:
     spec = {
         "name": POLICY,
         "model": MODEL,
@@ -104,9 +104,9 @@ def _make_policy(api: httpx.Client, console: Console) -> None:
         "guardrails": {"unsubscribe": {"max": 0.005}},
         "promote": True,
     }
-    policy = _run(api, console, "Making a policy", "/policies", spec)
-    console.print(f"\nThe policy {POLICY} earns {policy['value']['estimate']:.0f} a user:")
-    console.print(api.get(f"/policies/{POLICY}/versions/{policy['version']}/export").text.rstrip())
+    policy = _run(api, "Making a policy", "/policies", spec)
+    out.print(f"\nThe policy {POLICY} earns {policy['value']['estimate']:.0f} a user:")
+    out.print(api.get(f"/policies/{POLICY}/versions/{policy['version']}/export").text.rstrip())
 
 
 def _decisions(api: httpx.Client) -> Table:
@@ -126,34 +126,32 @@ def _decisions(api: httpx.Client) -> Table:
     return table
 
 
-def _show_verdict(version: dict[str, Any], console: Console) -> None:
+def _show_verdict(version: dict[str, Any]) -> None:
     lines = [line for line in version["leaderboard"] if line["outcome"] == "purchase"]
     blend = ", ".join(f"{line['weight']:.0%} {line['id']}" for line in lines if line["weight"])
-    console.print(f"Of {len(lines)} candidates, CF-CV chose {blend}.")
-    console.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
+    out.print(f"Of {len(lines)} candidates, CF-CV chose {blend}.")
+    out.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
 
 
 def run_demo(port: int, *, then_exit: bool) -> None:
     exit_on_sigterm()
-    console, installation = Console(highlight=False, markup=False), prepare("warning")
+    installation = prepare("warning")
     settings = installation.settings
     key, is_new = admin_key(settings)
     kept = "$TAUSERVE_ADMIN_KEY"
     if not settings.admin_key:
         kept = f"$(cat {shlex.quote(str(admin_key_file(settings).resolve()))})"
-    console.print("Starting. The first start also compiles, which takes half a minute.")
+    out.print("Starting. The first start also compiles, which takes half a minute.")
     with supervising(installation), _serving(port) as (url, thread):
         headers = {"Authorization": f"Bearer {key}"}
         with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as api:
-            version = _train(api, console, settings.data_dir / "campaign.csv")
-            _show_verdict(version, console)
-            console.print(
-                f"If a purchase is worth {PRICE} and the ad costs {COST}:", _decisions(api)
-            )
-            _make_policy(api, console)
+            version = _train(api, settings.data_dir / "campaign.csv")
+            _show_verdict(version)
+            out.print(f"If a purchase is worth {PRICE} and the ad costs {COST}:", _decisions(api))
+            _make_policy(api)
         prices = f"price={PRICE}&cost={COST}"
         question = f"{url}/decide?model={MODEL}&x.age=28&x.plan=free&x.visits=2&{prices}"
-        console.print(
+        out.print(
             "\nAsk for yourself" + (", once `tauserve serve` is running:" if then_exit else ":"),
             f'curl -H "Authorization: Bearer {kept}" "{question}"',
             "" if then_exit else f"\nServing on {url} until Ctrl-C.",

@@ -1,37 +1,42 @@
+import json
 import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from models.errors import InputError
-from service.cli import backups, keys
+from service.cli import backups, keys, registry
+from service.cli.output import AsJson, print_json
 
 app = typer.Typer(
     help="Learn what a treatment does to each user, and serve whom to treat.",
+    epilog="Exit codes: 0 done; 1 refused or failed; 2 wrong usage; 3 some rows were not scored.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(registry.commands("model"), name="models")
+app.add_typer(registry.commands("policy"), name="policies")
 app.add_typer(keys.app, name="keys")
 app.add_typer(backups.app)
-Port = Annotated[int, typer.Option(min=0, max=65_535)]
-InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="As for an upload.")]
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any that is free.")]
+InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV, xlsx, Parquet…")]
 Reading = Annotated[list[str] | None, typer.Option(help="An upload's option, as in decimal=comma.")]
-ByArm = Annotated[list[str] | None, typer.Option(help="One number, or ARM=NUMBER for each arm.")]
+_DECISIONS = "For decisions"
+_SOME_ROWS_FAILED = 3
 
 
 @app.command()
 def serve(
-    host: str = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Port = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Serving processes.")] = 1,
     jobs: Annotated[bool, typer.Option(help="Run jobs too, in a child process.")] = True,
 ) -> None:
-    """Serve the API. Creates and migrates the database."""
+    """Serve the API and the pages. Creates and migrates the database."""
     from service.cli.processes import run_server
 
     run_server(host, port, workers, jobs=jobs)
@@ -50,60 +55,149 @@ def demo(
     port: Port = 8000,
     then_exit: Annotated[bool, typer.Option("--exit", help="Stop instead of serving on.")] = False,
 ) -> None:
-    """Simulate a campaign, train on it through the API, and show some decisions."""
+    """Simulate a campaign, train on it, make a policy, and link to its report."""
     from service.cli.demo import run_demo
 
     run_demo(port, then_exit=then_exit)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError, RecursionError):
+        message = """Write one JSON object, such as '{"ensemble": false}'."""
+        raise typer.BadParameter(message, param_hint="--more") from None
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(help=meaning, metavar="COLUMN", rich_help_panel="The columns")
 
 
 @app.command()
 def train(
     file: InputFile,
     model: Annotated[str, typer.Option(help="The name to add a version to.")],
-    treatment: Annotated[str, typer.Option(help="The column of assigned arms.")],
-    outcome: Annotated[list[str], typer.Option(help="A column. May be repeated.")],
-    feature: Annotated[list[str], typer.Option(help="A column. May be repeated.")],
+    outcome: Annotated[list[str], _column("What to change. Repeat it for several.")],
+    feature: Annotated[list[str], _column("Known before the treatment. Repeat it for each.")],
+    treatment: Annotated[
+        list[str] | None, _column("The assigned arm. Repeat it for yes/no columns that combine.")
+    ] = None,
+    dose: Annotated[str | None, _column("The amount given.")] = None,
+    confounder: Annotated[list[str] | None, _column("Adjusted for, not needed to serve.")] = None,
+    unit: Annotated[str | None, _column("The user's id, if users repeat.")] = None,
+    weight: Annotated[str | None, _column("Sampling weights.")] = None,
+    p_treated: Annotated[str | None, _column("The chance of being treated.")] = None,
+    p_received: Annotated[str | None, _column("The chance of the row's own arm.")] = None,
     control: Annotated[str | None, typer.Option(help="The control's label.")] = None,
-    randomized: bool = False,
-    promote: bool = False,
+    control_dose: Annotated[float | None, typer.Option(help="The dose to compare with.")] = None,
+    randomized: Annotated[
+        bool, typer.Option("--randomized", help="Every row had the same chances.")
+    ] = False,
+    learner: Annotated[
+        list[str] | None, typer.Option(help="Try only these. Default: chosen to suit the data.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="Seconds. Default: 3600.")] = None,
+    promote: Annotated[
+        bool, typer.Option("--promote", help="Make it live. A first version is.")
+    ] = False,
+    check: Annotated[bool, typer.Option("--check", help="A dry run: train nothing.")] = False,
     more: Annotated[str, typer.Option(help="Any other fields of POST /jobs, as JSON.")] = "{}",
     read: Reading = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the version as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Train a version from a file, and show its leaderboard and verdict."""
-    from service.cli.files import train_file
+    from service.cli.training import train_file
 
-    fields = {"model": model, "treatment": treatment, "outcomes": outcome, "features": feature}
-    others = {"control": control, "randomized": randomized, "promote": promote}
-    extra = TypeAdapter(dict[str, Any]).validate_json(more)
-    train_file(file, {**fields, **others, **extra}, read or [], as_json=as_json)
+    fields = _given(
+        model=model,
+        outcomes=outcome,
+        features=feature,
+        treatment=treatment[0] if treatment and len(treatment) == 1 else treatment,
+        dose=dose,
+        confounders=confounder,
+        unit=unit,
+        weight=weight,
+        p_treated=p_treated,
+        p_received=p_received,
+        control=control,
+        control_dose=control_dose,
+        randomized=randomized,
+        learners=learner,
+        seed=seed,
+        time_limit=time_limit,
+        promote=promote,
+    )
+    train_file(file, fields | _json_object(more), read or [], check=check, as_json=as_json)
+
+
+def _cost(meaning: str) -> Any:
+    return typer.Option(help=meaning, metavar="[ARM=]NUMBER", rich_help_panel=_DECISIONS)
 
 
 @app.command()
 def score(
     file: InputFile,
-    model: Annotated[str, typer.Option(help="`name`, `name@alias` or `name@3`.")],
-    output: Annotated[Path, typer.Option(help="A .csv or .parquet file to write.")],
-    price: Annotated[float | None, typer.Option(help="With --cost, gives decisions.")] = None,
-    cost: ByArm = None,
-    redemption_cost: ByArm = None,
-    outcome: str | None = None,
-    learner: str | None = None,
+    model: Annotated[str, typer.Option(help="NAME, NAME@ALIAS or NAME@3.")],
+    output: Annotated[Path, typer.Option(dir_okay=False, help="A .csv or .parquet to write.")],
+    price: Annotated[
+        float | None,
+        typer.Option(help="The worth of one unit of the outcome.", rich_help_panel=_DECISIONS),
+    ] = None,
+    cost: Annotated[list[str] | None, _cost("Of treating one user.")] = None,
+    redemption_cost: Annotated[list[str] | None, _cost("For each unit of the outcome.")] = None,
+    cost_per_dose: Annotated[list[str] | None, _cost("For each unit of the dose.")] = None,
+    redemption_cost_per_dose: Annotated[
+        list[str] | None, _cost("For each unit of the dose and of the outcome.")
+    ] = None,
+    dose: Annotated[float | None, typer.Option(help="The dose to give effects for.")] = None,
+    interval: Annotated[float | None, typer.Option(help="A level for effects, as 0.95.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Default: the model's first.")] = None,
+    learner: Annotated[str | None, typer.Option(help="A stored candidate to use.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to copy. Default: user_id.")
     ] = None,
     read: Reading = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Write each row's effects, or decisions, to another file."""
-    from service.cli.files import score_file
+    """Write each row's effects to another file; with prices, its decision too."""
+    from service.cli.scoring import by_arm, score_file
 
-    fields = {"model": model, "price": price, "outcome": outcome, "learner": learner, "keep": keep}
-    prices = [
-        f"{name}{'.' * bool(sign)}{quote(arm)}={quote(amount)}"
-        for name, entries in (("cost", cost), ("redemption_cost", redemption_cost))
-        for arm, sign, amount in (entry.rpartition("=") for entry in entries or ())
-    ]
-    score_file(file, output, fields, prices, read or [])
+    fields = _given(
+        model=model,
+        price=price,
+        dose=dose,
+        interval=interval,
+        outcome=outcome,
+        learner=learner,
+        keep=keep,
+    ) | by_arm(
+        cost=cost,
+        redemption_cost=redemption_cost,
+        cost_per_dose=cost_per_dose,
+        redemption_cost_per_dose=redemption_cost_per_dose,
+    )
+    if not score_file(file, output, fields, read or [], as_json=as_json):
+        raise typer.Exit(_SOME_ROWS_FAILED)
+
+
+def _explained(error: Exception) -> InputError | None:
+    """None for a fault of ours, whose traceback is wanted."""
+    from service.errors import as_problem
+
+    if isinstance(error, OSError):
+        return InputError("system_error", str(error))
+    if isinstance(error, ValidationError) and error.title == "Settings":
+        fault = error.errors()[0]
+        return InputError(
+            "bad_setting", f"TAUSERVE_{str(fault['loc'][0]).upper()}: {fault['msg']}."
+        )
+    problem = as_problem(error)
+    return None if problem.code == "internal_error" else problem
 
 
 def main() -> None:
@@ -111,15 +205,12 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         app()
-    except (InputError, OSError) as error:
-        sys.exit(f"tauserve: {error}")
-    except ValidationError as error:
-        if error.title != "Settings":
-            from service.errors import invalid
-
-            sys.exit(f"tauserve: {invalid(error.errors())}")
-        fault = error.errors()[0]
-        sys.exit(f"tauserve: TAUSERVE_{str(fault['loc'][0]).upper()}: {fault['msg']}.")
+    except Exception as error:
+        if (fault := _explained(error)) is None:
+            raise
+        if "--json" in sys.argv:
+            print_json({"error": {"code": fault.code, "detail": fault.detail}})
+        sys.exit(f"tauserve: {fault.detail}")
 
 
 if __name__ == "__main__":

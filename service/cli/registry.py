@@ -1,0 +1,109 @@
+"""The commands for models and for policies. No server need be running."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from service.cli.output import AsJson, out, print_json, print_table
+from service.registry.references import LIVE, Kind, parse_reference
+
+Name = Annotated[str, typer.Argument(help="The name, with no version.")]
+Alias = Annotated[str, typer.Option(help="The alias to move.")]
+Version = Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The version's number.")]
+
+
+def _call(kind: Kind, route_name: str, **arguments: Any) -> Any:
+    """The API's own handler, so that a command is held to the same checks."""
+    from service.cli.processes import prepare
+    from service.registry.routes import registry_router
+
+    routes: list[Any] = registry_router(kind, f"/{kind}").routes
+    handler: Callable[..., Any] = next(r.endpoint for r in routes if r.name == route_name)
+    return handler(installation=prepare("warning"), **arguments)
+
+
+def _move(kind: Kind, route_name: str, as_json: bool, name: str, alias: str, **more: Any) -> None:
+    from pydantic import TypeAdapter
+
+    from service.auth.keys import Caller
+    from service.registry import routes
+
+    TypeAdapter(dict[str, routes.Alias]).validate_python({"--alias": alias})
+    caller = Caller("the command line", "admin")
+    moved = _call(kind, route_name, name=name, alias=alias, caller=caller, **more)
+    if as_json:
+        print_json(moved)
+    else:
+        before = f", in place of {moved['previous']}" if moved["previous"] else ""
+        out.print(f"{name}@{alias} is version {moved['version']}{before}.")
+
+
+def commands(kind: Kind) -> typer.Typer:
+    app = typer.Typer(
+        help=f"List, show, promote and roll back {kind} versions.", no_args_is_help=True
+    )
+
+    @app.command("list")
+    def list_names(as_json: AsJson = False) -> None:
+        """Each name, with its versions and aliases."""
+        from service.cli.processes import prepare
+        from service.registry import store
+
+        with prepare("warning").database.read() as connection:
+            names = connection.execute(store.listing(kind)).scalars().all()
+            found = [store.describe(connection, kind, name) for name in names]
+        if as_json:
+            print_json(found)
+            return
+        print_table(
+            (kind.capitalize(), "Version", "Aliases", "Made (UTC)"),
+            (
+                (
+                    known["name"],
+                    head["version"],
+                    ", ".join(a for a, at in known["aliases"].items() if at == head["version"]),
+                    f"{head['created_at']:%Y-%m-%d %H:%M}",
+                )
+                for known in found
+                for head in known["versions"]
+            ),
+        )
+
+    @app.command()
+    def show(
+        reference: Annotated[str, typer.Argument(help="NAME, NAME@ALIAS or NAME@3.")],
+        as_json: AsJson = False,
+    ) -> None:
+        """A version's report."""
+        from service.cli.processes import prepare
+        from service.cli.reports import print_version
+        from service.registry.store import find_version
+
+        installation = prepare("warning")
+        with installation.database.read() as connection:
+            head = find_version(connection, parse_reference(kind, reference))
+        print_version(installation, kind, head["name"], head["version"], as_json=as_json)
+
+    @app.command()
+    def promote(
+        name: Name,
+        version: Version,
+        alias: Alias = LIVE,
+        expected: Annotated[
+            int | None, typer.Option(help="Move it only if it still points at this version.")
+        ] = None,
+        as_json: AsJson = False,
+    ) -> None:
+        """Point an alias at a version. Every server follows within 2 seconds."""
+        from service.registry.routes import AliasRequest
+
+        request = AliasRequest(version=version, expected=expected)
+        _move(kind, "move_alias", as_json, name, alias, request=request)
+
+    @app.command()
+    def rollback(name: Name, alias: Alias = LIVE, as_json: AsJson = False) -> None:
+        """Undo an alias's last move."""
+        _move(kind, "roll_back", as_json, name, alias)
+
+    return app
