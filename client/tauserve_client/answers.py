@@ -37,6 +37,8 @@ class Effects(_Answer):
     outcome: str
     effects: dict[str, float]
     intervals: dict[str, list[float | None]] = field(default_factory=dict)
+    # The combinations among `effects` that training never saw.
+    unseen: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,9 @@ class Decision(_Answer):
     gain: float | None = None
     dose: float | None = None
     effects: dict[str, float] = field(default_factory=dict)
+    # With a dose: the one that each of `effects` is at.
+    doses: dict[str, float] = field(default_factory=dict)
+    unseen: list[str] = field(default_factory=list)
     model: str | None = None
     version: int | None = None
     outcome: str | None = None

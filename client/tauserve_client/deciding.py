@@ -23,9 +23,12 @@ class Choice(TypedDict, total=False):
     arms: Sequence[str]
 
 
-class EffectTerms(Choice, total=False):
+class CurveTerms(Choice, total=False):
     interval: float
-    dose: float
+
+
+class EffectTerms(CurveTerms, total=False):
+    dose: ByArm
 
 
 class Prices(Choice, total=False):
@@ -34,6 +37,10 @@ class Prices(Choice, total=False):
     redemption_cost: ByArm
     cost_per_dose: ByArm
     redemption_cost_per_dose: ByArm
+
+
+class DecisionTerms(Prices, total=False):
+    unseen: bool
 
 
 def _question(path: str, fields: Json, features: Features | None, deadline: float | None) -> Call:
@@ -75,7 +82,7 @@ class Deciding:
         features: Features | None = None,
         deadline: float | None = None,
         fallback: Decision | None = None,
-        **prices: Unpack[Prices],
+        **prices: Unpack[DecisionTerms],
     ) -> Steps[Decision]:
         """Whether to treat one user: by a model at these prices, or by a policy.
 
@@ -99,7 +106,7 @@ class Deciding:
         *,
         policy: str | None = None,
         rows: Iterable[Mapping[str, Any]],
-        **prices: Unpack[Prices],
+        **prices: Unpack[DecisionTerms],
     ) -> Steps[list[Decision | Refused]]:
         """A row has `user_id`, `features` or both, and may have its own prices.
 
@@ -131,6 +138,19 @@ class Deciding:
         """As `decide_many`, for effects."""
         call = _batch("/effect", given(model=model, **terms), rows)
         return _results(Effects, (yield from self._patience.ask(call)))
+
+    @operation
+    def curve(
+        self,
+        model: str,
+        *,
+        user_id: UserId | None = None,
+        features: Features | None = None,
+        **terms: Unpack[CurveTerms],
+    ) -> Steps[Json]:
+        """One user's effect at every dose on offer."""
+        query = given(model=model, user_id=user_id, x=with_nulls(features), **terms)
+        return self._patience.ask(Call("GET", "/curve", query))
 
     @operation
     def put_user(self, user_id: UserId, features: Features, *, merge: bool = False) -> Steps[None]:

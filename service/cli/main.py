@@ -25,6 +25,7 @@ app.add_typer(backups.app)
 Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any that is free.")]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV, xlsx, Parquet…")]
 Reading = Annotated[list[str] | None, typer.Option(help="An upload's option, as in decimal=comma.")]
+_BY_ARM = "[ARM=]NUMBER"
 _DECISIONS = "For decisions"
 _SOME_ROWS_FAILED = 3
 
@@ -136,7 +137,7 @@ def train(
 
 
 def _cost(meaning: str) -> Any:
-    return typer.Option(help=meaning, metavar="[ARM=]NUMBER", rich_help_panel=_DECISIONS)
+    return typer.Option(help=meaning, metavar=_BY_ARM, rich_help_panel=_DECISIONS)
 
 
 @app.command()
@@ -154,7 +155,13 @@ def score(
     redemption_cost_per_dose: Annotated[
         list[str] | None, _cost("For each unit of the dose and of the outcome.")
     ] = None,
-    dose: Annotated[float | None, typer.Option(help="The dose to give effects for.")] = None,
+    unseen: Annotated[
+        bool,
+        typer.Option("--unseen", help="Allow new combinations.", rich_help_panel=_DECISIONS),
+    ] = False,
+    dose: Annotated[
+        list[str] | None, typer.Option(help="The dose to give effects for.", metavar=_BY_ARM)
+    ] = None,
     interval: Annotated[float | None, typer.Option(help="A level for effects, as 0.95.")] = None,
     outcome: Annotated[str | None, typer.Option(help="Default: the model's first.")] = None,
     learner: Annotated[str | None, typer.Option(help="A stored candidate to use.")] = None,
@@ -170,12 +177,13 @@ def score(
     fields = _given(
         model=model,
         price=price,
-        dose=dose,
+        unseen=unseen,
         interval=interval,
         outcome=outcome,
         learner=learner,
         keep=keep,
     ) | by_arm(
+        dose=dose,
         cost=cost,
         redemption_cost=redemption_cost,
         cost_per_dose=cost_per_dose,

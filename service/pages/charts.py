@@ -179,9 +179,9 @@ def _group_name(point: Mapping[str, Any]) -> str:
     return f"over {above}" if up_to is None else f"{above} to {up_to}"
 
 
-def over_feature(curve: Mapping[str, Any], binary: bool) -> Chart:
+def over_feature(curve: Mapping[str, Any], words: Mapping[str, str], binary: bool) -> Chart:
     points, traces = curve["points"], []
-    arms = {arm: [point["effects"][arm] for point in points] for arm in points[0]["effects"]}
+    arms = {words[arm]: [point["effects"][arm] for point in points] for arm in points[0]["effects"]}
     for series, groups in _series(arms, binary):
         # Side by side, so that the arms' whiskers do not cover each other.
         shift = 0.1 * (series.position % _SHOWN_ARMS - (min(len(arms), _SHOWN_ARMS) - 1) / 2)
@@ -204,8 +204,17 @@ def over_feature(curve: Mapping[str, Any], binary: bool) -> Chart:
 def over_dose(curves: ByArm, dose: str, binary: bool) -> Chart:
     traces = []
     for series, points in _series(curves, binary):
-        traces += series.band([point["dose"] for point in points], points)
+        doses, predicted = ([point[key] for point in points] for key in ("dose", "predicted"))
+        traces += [*series.band(doses, points), series.dashes(doses, predicted)]
     return _chart(traces, _text(dose), _effect_axis("Average effect", binary))
+
+
+def one_user_over_dose(curves: ByArm, dose: str, binary: bool) -> Chart:
+    traces = []
+    for series, points in _series(curves, binary):
+        doses, effects = ([point[key] for point in points] for key in ("dose", "effect"))
+        traces.append(series.trace(doses, effects, showlegend=True, hoverinfo="x+y"))
+    return _chart(traces, _text(dose), _effect_axis("Predicted effect", binary))
 
 
 def over_spend(report: Mapping[str, Any]) -> Chart:

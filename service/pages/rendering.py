@@ -17,7 +17,7 @@ from sqlalchemy.exc import OperationalError
 from models.errors import InputError
 from models.scorers.nodes import ScorerError
 from service.errors import as_problem, invalid
-from service.pages import assets, bars, charts, wording
+from service.pages import assets, bars, charts, costs, wording
 
 # For a route that reads its own query string.
 OWN_QUERY = {"x-own-query": True}
@@ -53,6 +53,7 @@ def _templates() -> Environment:
     environment.filters |= wording.FILTERS
     environment.globals |= {
         "charts": charts,
+        "cost_fields": costs.cost_fields,
         "Scale": bars.Scale,
         "standing": wording.standing,
         "bundled_style_ids": assets.bundled_style_ids,

@@ -56,7 +56,9 @@ def show_curve(
     model: Model, feature: str, outcome: str, request: Request, installation: Installed
 ) -> Response:
     curve = get_curve(model["name"], model["version"], feature, installation, outcome)
-    return render(request, "parts/curve", curve=curve, binary=model["binary"][curve["outcome"]])
+    return render(
+        request, "parts/curve", subject=model, curve=curve, binary=model["binary"][curve["outcome"]]
+    )
 
 
 @router.get("/download", openapi_extra=OWN_QUERY)

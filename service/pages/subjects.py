@@ -7,9 +7,11 @@ from sqlalchemy import Connection
 
 from service.http.conventions import Installed
 from service.installation import Installation
+from service.pages import wording
 from service.registry import store
 from service.registry.references import LIVE, Kind, Reference
 from service.registry.routes import Number
+from service.registry.stored_models import CARD
 
 Version = dict[str, Any]
 FOLDERS = {"model": "models", "policy": "policies"}
@@ -40,14 +42,21 @@ def _read(installation: Installation, kind: Kind, name: str, version: int) -> Ve
 
 def model_version(name: str, version: Number, installation: Installed) -> Version:
     model = _read(installation, "model", name, version)
-    return model | {"binary": {outcome["name"]: outcome["binary"] for outcome in model["outcomes"]}}
+    card = CARD.validate_python(model["card"])
+    return model | {
+        "treatments": card,
+        "binary": {outcome.name: outcome.binary for outcome in card.outcomes},
+        # The treated arms that a policy may give. With a dose, each has several options.
+        "choices": list(dict.fromkeys(option.arm for option in card.options[1:])),
+        "words": {option.label: wording.option(option) for option in card.options},
+    }
 
 
 def policy_version(name: str, version: Number, installation: Installed) -> Version:
     policy = _read(installation, "policy", name, version)
-    return policy | {
-        "source": model_version(policy["model"], policy["model_version"], installation)
-    }
+    model = model_version(policy["model"], policy["model_version"], installation)
+    offered = zip(model["treatments"].options, policy["eligible"], strict=True)
+    return policy | {"source": model, "allowed": {option.arm for option, on in offered if on}}
 
 
 Model = Annotated[Version, Depends(model_version)]

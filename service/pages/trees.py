@@ -28,7 +28,7 @@ def drawn(tree: Node, table: HeldOut, card: ModelCard) -> Twig:
     def twig(node: Node, box: Box, rows: Ints, words: str) -> Twig:
         share = table.sample.weight[rows].sum() / table.sample.total
         if isinstance(node, int):
-            return Twig(words, share, card.arms[node], ())
+            return Twig(words, share, card.options[node].label, ())
         left, children = node.part(table.bins, rows), []
         for child, side, mine in (
             (node.left, node.left_bins, rows[left]),

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from markupsafe import Markup, escape
 
+from models.treatments import Option
+
 Figure = Mapping[str, Any]  # an estimate with its interval
 UNKNOWN = "–"
 _DIGITS = 3
@@ -90,6 +92,14 @@ def gap_to_best(line: Mapping[str, Any]) -> Figure:
     return {"estimate": gap, "interval": (gap - _Z * error, gap + _Z * error) if known else None}
 
 
+def option(one: Option) -> str:
+    return one.arm if one.dose is None else f"{one.arm} at {one.dose:,.6g}"
+
+
+def in_words(by_option: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
+    return {model["words"][label]: value for label, value in by_option.items()}
+
+
 def moment(time: datetime | str) -> str:
     time = datetime.fromisoformat(time) if isinstance(time, str) else time
     return f"{time.day} {time:%b %Y, %H:%M} UTC"
@@ -130,6 +140,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
         roughly,
         direction,
         gap_to_best,
+        in_words,
         moment,
         with_code,
     )

@@ -2,17 +2,26 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from service.pages.wording import measured, signed
+from models.treatments import Option
+from service.pages.wording import measured, number, option, signed
 from tests.pages.conftest import AD, AGE, COUPON, PURCHASE, SEGMENT, odd_table, sign_in
 from tests.server import eventually
+from tests.service.test_combinations import PARTS, channels
+from tests.service.test_doses import discounts
 
 PRICES = {"price": 100, f"cost.{AD}": 10, f"cost.{COUPON}": 25}
 
 
 def click(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
+    """Only once the page that has it has loaded its scripts, and likewise the page it opens."""
+    target = page.get_by_role(role, name=name, exact=True)
+    target.wait_for()
+    page.wait_for_load_state()
+    target.click()
+    page.wait_for_load_state()
 
 
 def type_prices(page):
@@ -185,6 +194,65 @@ def test_segments_and_one_users_decision_are_the_apis(page, site, model):
     expect(page.locator("#decision tr", has_text=AD)).to_contain_text(signed(answer["gain"]))
     page.get_by_label("A stored user's id").fill("<i>nobody")
     expect(page.locator("#decision .error")).to_contain_text("<i>nobody")
+
+
+@pytest.mark.parametrize(
+    ("table", "roles", "learner", "costs"),
+    [
+        (
+            discounts(1_500),
+            {"discount": "dose"},
+            "linear_dml",
+            {"cost.discount": 0.1, "cost_per_dose.discount": 0.05},
+        ),
+        (
+            channels(1_500),
+            dict.fromkeys(PARTS, "treatment"),
+            "factorial",
+            {f"cost.{part}": 1.2 for part in PARTS},
+        ),
+    ],
+    ids=["dose", "combinations"],
+)
+def test_doses_and_combinations_go_through_every_page(page, site, table, roles, learner, costs):
+    page.goto(f"/ui/datasets/{site.upload(table)}")
+    for column, role in (roles | {"y": "outcomes", "a": "features", "b": "features"}).items():
+        page.get_by_label(column, exact=True).select_option(role)
+    page.get_by_role("radio", name="Some other way").check()
+    page.get_by_label("Name of the model").fill(learner)
+    page.get_by_text("Methods and time").click()
+    page.get_by_label(learner).check()
+    click(page, "Check the data")
+    click(page, "Start training")
+    prices = {"price": 1} | costs
+    for name, amount in prices.items():
+        page.locator(f"[name='{name}']").fill(str(amount))
+    value = site.ok("GET", f"/models/{learner}/versions/1/profit", params=prices)["value"]
+    expect(stat(page, "Profit per user")).to_contain_text(measured(value))
+    dose_charts = page.get_by_role("img", name="effect over the dose").locator(".plot-container")
+    expect(dose_charts).to_have_count(int("discount" in roles))
+    assert page.request.get(f"/ui/models/{learner}/1/download", params=prices).ok
+
+    click(page, "Segments", "link")
+    expect(page.locator(".segment").first).to_contain_text("of users")
+
+    def decided(**asked):
+        click(page, "Try a user", "link")
+        page.get_by_label("a", exact=True).fill("1")
+        click(page, "Decide")
+        answer = site.ok("GET", "/decide", params=asked | {"x.a": 1, "x.b": ""})
+        choice = option(Option(answer["arm"], answer.get("dose")))
+        expect(page.locator("#decision h2").first).to_have_text(f"Give {choice}")
+        expect(page.locator("#decision")).to_contain_text(f"earn {number(answer['gain'])} after")
+
+    decided(model=learner, **prices)
+    expect(dose_charts).to_have_count(int("discount" in roles))
+    click(page, "Policy tuner", "link")
+    expect(page.locator(".leaf", has_text="Give").first).to_be_visible()
+    page.get_by_label("Name of the policy").fill(learner)
+    click(page, "Save")
+    expect(page.locator(".terms")).to_contain_text("Cost of")
+    decided(policy=learner)
 
 
 def test_a_viewer_reads_every_page_on_a_phone_until_the_key_is_revoked(page, site, model):

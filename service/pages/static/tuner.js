@@ -34,13 +34,13 @@ for (const slider of terms.querySelectorAll("[type=range]")) {
   follow();
 }
 
-// An arm that is not allowed needs no cost.
-for (const allowed of terms.querySelectorAll("[data-member=arms]")) {
-  const cost = [...terms.querySelectorAll("[data-field]")].find(({ dataset }) => {
+// An arm that is not allowed needs no cost. A combination's cost is that of its parts.
+for (const allowed of terms.querySelectorAll("[data-member=arms]:not([data-combined])")) {
+  const costs = [...terms.querySelectorAll("[data-field]")].filter(({ dataset }) => {
     const [field, arm] = JSON.parse(dataset.field);
-    return field === "cost" && arm === allowed.value;
+    return ["cost", "cost_per_dose"].includes(field) && arm === allowed.value;
   });
-  allowed.addEventListener("input", () => (cost.required = allowed.checked));
+  allowed.addEventListener("input", () => costs.forEach((cost) => (cost.required = allowed.checked)));
 }
 
 save?.addEventListener("submit", (event) => {
