@@ -57,13 +57,14 @@ def best_doses(
 def policy_arms(
     outputs: Floats, eligible: Floats, explore: float, chance: Floats
 ) -> tuple[Ints, Floats, Floats]:
-    """Each row's arm, its gain (for the control, the best treated arm's), and its probability.
+    """Each row's arm, its gain (for the control, the best treated arm's), and all the chances.
 
     A row of `outputs` is a preference for each arm, then each treated arm's effect and its gain.
     A row of `chance` is two uniform draws: whether to explore, and which arm.
     """
     rows, arms = len(outputs), eligible.shape[1]
-    chosen, gains, probability = np.zeros(rows, np.int64), np.full(rows, -np.inf), np.empty(rows)
+    chosen, gains = np.zeros(rows, np.int64), np.full(rows, -np.inf)
+    chances = np.empty((rows, arms))
     for row in range(rows):
         mine = eligible[row if len(eligible) > 1 else 0]
         preferred, options = 0, 1
@@ -80,10 +81,11 @@ def policy_arms(
                 arm += 1
                 skips -= mine[arm] != 0
         chosen[row] = arm
-        probability[row] = explore / options + (1 - explore) * (arm == preferred)
+        for k in range(arms):
+            chances[row, k] = explore / options * mine[k] + (1 - explore) * (k == preferred)
         if arm:
             gains[row] = outputs[row, 2 * arms - 2 + arm]
-    return chosen, gains, probability
+    return chosen, gains, chances
 
 
 def warm_up() -> None:

@@ -21,6 +21,8 @@ from service.http.problems import answer_with_problems
 from service.installation import open_installation
 from service.jobs import routes as jobs
 from service.logs import configure_logs
+from service.loop import routes as loop
+from service.loop.log import DecisionLog
 from service.pages.site import add_pages
 from service.policies import routes as policies
 from service.registry import reports
@@ -42,6 +44,7 @@ _ROUTERS = (
     reports.router,
     policies.router,
     registry_router("policy", "/policies"),
+    loop.router,
     users.router,
     auth.router,
     health.router,
@@ -53,7 +56,8 @@ def create_app() -> ASGIApp:
     settings = Settings()
     configure_logs(settings.log_level)
     installation = open_installation(settings)
-    keyring, desk = Keyring(installation), Desk(Catalog(installation), UserCache(installation))
+    keyring = Keyring(installation)
+    desk = Desk(Catalog(installation), UserCache(installation), DecisionLog(installation))
     refresh = all_of([keyring.refresh, desk.users.refresh, desk.catalog.refresh])
 
     @asynccontextmanager
@@ -63,7 +67,8 @@ def create_app() -> ASGIApp:
         # The libraries' objects never die; walking them in each full collection stalls requests.
         gc.freeze()
         watcher = asyncio.create_task(keep_fresh(refresh))
-        yield
+        with desk.log.writing():
+            yield
         watcher.cancel()
 
     app = FastAPI(
@@ -85,6 +90,7 @@ def create_app() -> ASGIApp:
     describe_api(app)
     add_pages(app, keyring)
     body_limits = dict.fromkeys(PATHS, serving.MAX_TABLE_BYTES) | {
-        "/datasets": int(settings.max_upload)
+        "/datasets": int(settings.max_upload),
+        "/outcomes": loop.MAX_FEED_BYTES,
     }
     return Gate(app, keyring, dict.fromkeys(PATHS, desk.from_query), body_limits, refresh)

@@ -138,3 +138,12 @@ def _encode_distinct(feature: Feature, column: pl.Series, encoded: EncodedTable)
         example = found[int(unseen.argmax())]
         encoded.notices.append((feature.unseen(example), np.flatnonzero(unseen[positions])))
     return codes[positions]
+
+
+def decode_column(feature: Feature, encoded: Floats) -> pl.Series:
+    values = pl.Series(encoded, nan_to_null=True)
+    if feature.type == "category":
+        return pl.Series(feature.categories, dtype=pl.String).gather(values.cast(pl.UInt32))
+    if feature.type == "date":
+        return (values * SECONDS_PER_DAY * 1e3).round().cast(pl.Int64).cast(pl.Datetime("ms"))
+    return values.cast(pl.Boolean) if feature.type == "boolean" else values

@@ -71,7 +71,9 @@ class ResponseNet:
         losses = misfit(objective, output, batch.y)
         if self.points:
             hats, ((weights, bias),) = batch.arm[:, self.mixing + 1 :], parameters["density"]
-            density = jnp.sum(hats * jax.nn.softmax(phi @ weights + bias), axis=1)
+            density = jnp.sum(
+                hats * jax.nn.softmax(jax.lax.stop_gradient(phi) @ weights + bias), axis=1
+            )
             mean = jnp.where(objective.binary, jax.nn.sigmoid(output), output)
             # The density must fit the doses, and not be bent to help fit the outcome.
             floored = self.points * jax.lax.stop_gradient(density) + _DENSITY_FLOOR

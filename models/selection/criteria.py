@@ -89,4 +89,5 @@ def _for_responses(selection: Selection, nuisances: ResponseNuisances, rows: Mas
     # Robinson's decomposition, for any treatment: Ỹ = τ(x, T) − E[τ(x, T) | inputs] + noise.
     labels = nuisances.residual[rows, None]
     loadings = np.column_stack([-nuisances.law[rows, 1:], np.ones(len(labels))])
-    return Criterion(labels, np.ones_like(labels), sample, loadings=loadings)
+    plug_in = labels - nuisances.surprise[rows, None]
+    return Criterion(labels, np.ones_like(labels), sample, plug_in, loadings=loadings)

@@ -64,16 +64,26 @@ def no_overlap(what: str) -> InputError:
         "no_overlap",
         f"The features all but determine {what}, as when a fixed rule chose it. Like users were "
         "never treated differently, so no effect can be learnt. Randomise a share of users, or "
-        "remove columns recorded after the treatment.",
+        "remove columns recorded after the treatment. If some were randomised, give the "
+        "probabilities.",
     )
+
+
+def _follows_a_rule(study: Study, shares: Floats, floor: Floats) -> bool:
+    """With few rows no model is sure of a rule, but where it is fairly sure it is never wrong."""
+    problem, confident = study.problem, shares.max(axis=1) > 0.85
+    wrong = problem.sample.mean(confident & (shares.argmax(axis=1) != problem.arm))
+    unerring = wrong < min(0.005, 0.03 * (1 - problem.arm_shares.max()))
+    sure = problem.sample.mean(np.sum(shares >= floor, axis=1) == 1)
+    return sure > 0.9 or (unerring and problem.sample.mean(confident) > 0.85)
 
 
 def as_estimated(study: Study, shares: Floats, notices: list[Notice]) -> Propensities:
     problem = study.problem
     floor = np.minimum(_FLOOR, problem.arm_shares / 10)
     clipped = problem.sample.mean(np.any(shares < floor, axis=1))
-    if problem.sample.mean(np.sum(shares >= floor, axis=1) == 1) > 0.9:
-        raise no_overlap("the arm for over 90% of the rows")
+    if _follows_a_rule(study, shares, floor):
+        raise no_overlap("the arm for nearly all rows")
     shares = np.maximum(shares, floor)
     shares /= shares.sum(axis=1, keepdims=True)
     assignment = Assignment(shares[np.arange(problem.rows), problem.arm], shares)

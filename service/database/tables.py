@@ -183,3 +183,60 @@ user_changes = Table(
     Column("user_id", Text),  # null for many users at once
     _created(),
 )
+
+# In the logs, times are seconds since 1970, and a `source` is the start of a policy version's id.
+# A draw is one user's decisions in one window, as the first of them was made.
+draws = Table(
+    "draws",
+    metadata,
+    Column("user_id", Text, primary_key=True),  # empty if the request had none
+    Column("id", Text, primary_key=True),
+    _required("source", Text),
+    _required("time", Float),
+    _required("choice", Integer),  # among the policy's options
+    # Little-endian doubles: each option's probability, and each feature as the model encodes it.
+    _required("chances", LargeBinary),
+    _required("features", LargeBinary),
+    Column("unseen", Text),  # JSON: by feature, a category that the encoding lacks
+    Index(None, "source", "time"),
+)
+
+# Neither kind of outcome refers to `draws`, since it may come before its draw is written.
+draw_outcomes = Table(
+    "draw_outcomes",
+    metadata,
+    Column("draw", Text, primary_key=True),
+    Column("event_id", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    _required("source", Text),
+    _required("value", Float),
+    _required("time", Float),  # of its arrival
+    Index(None, "source", "time"),
+)
+
+user_outcomes = Table(
+    "user_outcomes",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    Column("policy", Text, primary_key=True),
+    Column("event_id", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    _required("value", Float),
+    _required("time", Float),
+    Index(None, "policy", "time"),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("policy", Text, primary_key=True),
+    _required("complete_through", Float),
+)
+
+# Users deleted lately, whose earlier decisions another process may still be about to write.
+forgotten = Table(
+    "forgotten",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    _required("time", Float),
+)

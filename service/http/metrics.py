@@ -15,6 +15,8 @@ _SECONDS = Histogram(
     buckets=(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60),
 )
 _DECISIONS = Counter("tauserve_decisions", "Decisions made, by the arm chosen.", ("model", "arm"))
+LOGGED_DECISIONS = Counter("tauserve_logged_decisions", "Policies' decisions written to the log.")
+DROPPED_DECISIONS = Counter("tauserve_dropped_decisions", "Those that found no room to wait in.")
 
 
 @cache

@@ -25,6 +25,7 @@ class PolicyCard(Treatments):
     model: str
     model_version: int
     outcome: str
+    outcomes: tuple[str, ...]  # all of the model's
     eligible: tuple[float, ...]  # 1 or 0 for each option
     features: tuple[Feature, ...]
     explore: float

@@ -61,6 +61,12 @@ class PolicyRequest:
     spec: PreviewSpec
 
     def __post_init__(self) -> None:
+        if self.spec.outcome_window >= 86_400 * (days := self.installation.settings.log_days):
+            raise InputError(
+                "window_too_long",
+                f"Logs are kept for {days:g} days, so no draw would outlast this `outcome_window`. "
+                "Shorten it, or raise TAUSERVE_LOG_DAYS.",
+            )
         with self.installation.database.read() as connection:
             self.model = find_model(connection, parse_reference("model", self.spec.model))
             self.economics = self.spec.economics(self.model)
@@ -106,6 +112,7 @@ def make_policy(job: RunningJob) -> None:
         model.name,
         model.version,
         next(iter(economics.values)),
+        tuple(outcomes),
         tuple(economics.eligible.astype(float).tolist()),
         model.card.features,
         spec.explore,

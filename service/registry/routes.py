@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path
+from fastapi import APIRouter, Depends, Path, Query
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
 
@@ -131,10 +131,17 @@ def registry_router(kind: Kind, prefix: str) -> APIRouter:
             store.move_alias(connection, Reference(kind, name, alias), None, caller.name)
 
     @router.delete("/{name}/versions/{version}", status_code=204, dependencies=_CHANGES)
-    def delete_version(name: str, version: Number, installation: Installed) -> None:
+    def delete_version(
+        name: str,
+        version: Number,
+        installation: Installed,
+        with_logs: Annotated[bool, Query(description="Also a policy's logged decisions.")] = False,
+    ) -> None:
         """Delete a version that nothing uses. Its number is not used again."""
-        with installation.database.write() as connection:
-            version_id = store.delete_version(connection, Reference(kind, name, version))
-        installation.storage.delete(held_out_name(version_id))
+        reference = Reference(kind, name, version)
+        with installation.database.read() as connection:
+            file = held_out_name(store.find_version(connection, reference)["id"])
+        with installation.storage.removing(file), installation.database.write() as connection:
+            store.delete_version(connection, reference, with_logs=with_logs)
 
     return router

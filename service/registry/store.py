@@ -9,6 +9,7 @@ from models.errors import listed
 from service.database.statements import upsert
 from service.database.tables import alias_moves, aliases, names, scorers, versions
 from service.errors import Problem, not_found
+from service.loop import erasure
 from service.registry.references import LIVE, Kind, Reference
 
 _HEAD = (versions.c.id, versions.c.name, versions.c.version, versions.c.job, versions.c.created_at)
@@ -167,7 +168,7 @@ def version_before(connection: Connection, alias: Reference) -> int:
     return previous
 
 
-def delete_version(connection: Connection, reference: Reference) -> str:
+def delete_version(connection: Connection, reference: Reference, *, with_logs: bool) -> None:
     kind, name, number = reference
     _lock(connection, kind, name)
     version_id: str = find_version(connection, reference)["id"]
@@ -184,5 +185,8 @@ def delete_version(connection: Connection, reference: Reference) -> str:
         raise Problem(
             409, "version_in_use", f"The policies {listed(policies)} use it. Delete them first."
         )
+    if erasure.has_logs(connection, version_id) and not with_logs:
+        detail = "It has logged decisions. To delete those too, add `with_logs=true`."
+        raise Problem(409, "version_has_logs", detail)
+    erasure.erase_version(connection, version_id)
     connection.execute(delete(versions).where(versions.c.id == version_id))
-    return version_id

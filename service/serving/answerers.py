@@ -5,8 +5,8 @@ into `Scored`.
 """
 
 import hashlib
+import os
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -16,6 +16,7 @@ import numpy as np
 
 from models.arrays import Floats, Ints
 from models.decision import best_arms, best_doses, policy_arms
+from service.loop.log import DecisionLog
 from service.serving.offer import Offer
 from service.serving.questions import (
     Asked,
@@ -40,7 +41,7 @@ class Scored:
     option: Ints | None = None  # the one chosen; 0 is the control
     gain: Floats | None = None  # −∞ where no treated arm is eligible
     doses: Floats | None = None  # that the effects are at
-    probability: Floats | None = None
+    chances: Floats | None = None  # of each option
     decision_id: list[str] | None = None
 
 
@@ -136,6 +137,7 @@ class PolicyDecisions:
     served: ServedPolicy
     question: PolicyQuestion
     offer: Offer
+    log: DecisionLog | None
     row_type: ClassVar[type[User]] = PolicyUser
 
     @property
@@ -166,27 +168,28 @@ class PolicyDecisions:
                 f"{self.served.version_id} {window} {user}".encode(), digest_size=16
             ).digest()
             if user is not None
-            else uuid.uuid4().bytes
+            else os.urandom(16)
             for user in users
         ]
         chance = np.frombuffer(b"".join(draws), "<u8").reshape(-1, 2) / 2.0**64
-        option, gain, probability = policy_arms(outputs, np.array(terms), card.explore, chance)
+        option, gain, chances = policy_arms(outputs, np.array(terms), card.explore, chance)
         effects, gains = outputs[:, options : 2 * options - 1], outputs[:, 2 * options - 1 :]
         if self.offer.doses:
             effects, gains = effects.copy(), gains.copy()
         scored = _decided(self.offer, effects, gains, option, gain)
-        scored.probability, scored.decision_id = probability, [draw.hex() for draw in draws]
+        # An id names its version, so that an outcome can be checked before its draw is written.
+        scored.chances, scored.decision_id = chances, [self.served.source + d.hex() for d in draws]
         return scored
 
 
 Answerer = Effects | Decisions | PolicyDecisions
 
 
-def answerer(served: Served, question: Asked) -> Answerer:
+def answerer(served: Served, question: Asked, log: DecisionLog | None = None) -> Answerer:
     offer = served.offer
     if isinstance(served, ServedPolicy):
         assert isinstance(question, PolicyQuestion)
-        return PolicyDecisions(served, question, offer)
+        return PolicyDecisions(served, question, offer, log)
     if isinstance(question, DecideQuestion) and question.unseen:
         offer = served.every_combination
     elif offer.combinations and question.arms is not None:

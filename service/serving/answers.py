@@ -16,6 +16,7 @@ from service.http.metrics import decisions
 from service.serving.answerers import Answerer, Scored
 from service.serving.offer import unseen_notice
 from service.serving.questions import Prices, User
+from service.serving.recording import log_decisions
 from service.users.store import unknown_user
 
 Features = Mapping[str, Any]
@@ -73,9 +74,9 @@ def _results(answerer: Answerer, scored: Scored) -> Iterator[dict[str, Any] | In
             result["unseen"] = unseen
             if relied_on := [result["arm"]] * (result["arm"] in offer.unseen) if chosen else unseen:
                 result["warnings"] = [unseen_notice(relied_on)]
-        if scored.decision_id and scored.probability is not None:
+        if chosen and scored.decision_id and scored.chances is not None:
             result["decision_id"] = scored.decision_id[row]
-            result["probability"] = float(scored.probability[row])
+            result["probability"] = scored.chances.item(row, chosen[row])
         yield result
 
 
@@ -84,9 +85,14 @@ def answer_one(
 ) -> dict[str, Any]:
     user_id = answerer.question.user_id
     row, notices = encode_user(answerer, user_id, given, stored, text)
-    (result,) = _results(answerer, answerer.score(np.array([row]), [answerer.terms({})], [user_id]))
+    x, users = np.array([row]), [user_id]
+    (result,) = _results(answerer, scored := answerer.score(x, [answerer.terms({})], users))
     if isinstance(result, InputError):
         raise result
+    if scored.decision_id:
+        log_decisions(
+            answerer, x, users, scored, {0: {**(stored or {}), **given}} if notices else {}
+        )
     if "arm" in result:
         decisions(answerer.served.name, result["arm"]).inc()
     if notices:
@@ -103,6 +109,8 @@ class Batch:
     terms: list[list[float]]  # for each row, or one for all
     errors: dict[int, InputError] = field(default_factory=dict)
     notices: dict[int, list[Notice]] = field(default_factory=dict)
+    # For the log: the features as given, of the rows that were encoded with a warning.
+    altered: dict[int, Features] = field(default_factory=dict)
 
 
 def read_rows(answerer: Answerer) -> list[Row]:
@@ -146,7 +154,7 @@ def encode_rows(answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Fe
             given, known = row.features or NO_FEATURES, stored.get(row.user_id or "")
             x[at], notices = encode_user(answerer, row.user_id, given, known, False)
             if notices:
-                batch.notices[at] = notices
+                batch.notices[at], batch.altered[at] = notices, {**(known or {}), **given}
             if (own := _own_terms(row)) or usual is None:
                 batch.terms[at] = answerer.terms(own)
         except InputError as error:
@@ -162,10 +170,12 @@ def answer_rows(
     for at, result in enumerate(_results(answerer, scored)):
         result = batch.errors.get(at, result)
         if isinstance(result, InputError):
+            batch.errors[at] = result
             result = {"error": {"code": result.code, "detail": result.detail}}
         elif at in batch.notices:
             result["warnings"] = batch.notices[at] + result.get("warnings", [])
         answers.append(result)
+    log_decisions(answerer, batch.x, batch.users, scored, batch.altered, batch.errors)
     for arm, count in Counter(answer["arm"] for answer in answers if "arm" in answer).items():
         decisions(answerer.served.name, arm).inc(count)
     return answerer.served.heading | {"results": answers}

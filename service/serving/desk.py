@@ -11,6 +11,7 @@ from starlette.types import Scope
 
 from models.errors import InputError
 from service.http.metrics import decisions
+from service.loop.log import DecisionLog
 from service.serving import answers, tables
 from service.serving.answerers import Answerer, Effects, answerer
 from service.serving.answers import Features
@@ -29,14 +30,13 @@ _INLINE_OPTIONS = 500
 
 
 class Desk:
-    def __init__(self, catalog: Catalog, users: UserCache) -> None:
-        self.catalog, self.users = catalog, users
+    def __init__(self, catalog: Catalog, users: UserCache, log: DecisionLog) -> None:
+        self.catalog, self.users, self.log = catalog, users, log
 
     async def _answerer(self, question: Asked) -> Answerer:
         if isinstance(question, PolicyQuestion):
-            return answerer(
-                await self.catalog.get(("policy", question.policy, None, None)), question
-            )
+            policy = await self.catalog.get(("policy", question.policy, None, None))
+            return answerer(policy, question, self.log)
         wanted: Wanted = "model", question.model, question.outcome, question.learner
         return answerer(await self.catalog.get(wanted), question)
 

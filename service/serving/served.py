@@ -12,6 +12,7 @@ from models.errors import InputError, listed
 from models.scorers.algebra import side_by_side
 from models.scorers.program import OptionProgram, Program
 from service.errors import Problem
+from service.loop.erasure import source_of
 from service.policies.stored_policies import StoredPolicy
 from service.registry.stored_models import StoredModel
 from service.serving.offer import Offer
@@ -83,7 +84,7 @@ class ServedModel:
 class ServedPolicy:
     def __init__(self, connection: Connection, stored: StoredPolicy) -> None:
         self.version_id, self.card, self.name = stored.id, stored.card, stored.card.model
-        self.offer = Offer(stored.card.options, stored.card.menu)
+        self.offer, self.source = Offer(stored.card.options, stored.card.menu), source_of(stored.id)
         self.heading = {
             "policy": stored.name,
             "policy_version": stored.version,

@@ -18,6 +18,7 @@ from service.serving.answers import (
     user_required,
 )
 from service.serving.questions import User
+from service.serving.recording import log_decisions
 
 ARROW = "application/vnd.apache.arrow.stream"
 PARQUET = "application/vnd.apache.parquet"
@@ -75,7 +76,11 @@ def _encode(
         flags[notice.code][concerned] = True
     texts = pl.Series([None, *flags, "; ".join(flags)])
     warnings = texts.gather(flags["unseen_category"] + 2 * flags["filled_missing"])
-    return Batch(encoded.x, users, [answerer.terms({})], encoded.errors), warnings
+    batch = Batch(encoded.x, users, [answerer.terms({})], encoded.errors)
+    if isinstance(answerer, PolicyDecisions):
+        warned = warnings.is_not_null().arg_true()
+        batch.altered = dict(zip(warned, table[warned].iter_rows(named=True), strict=True))
+    return batch, warnings
 
 
 def answer_table(answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers) -> pl.DataFrame:
@@ -98,9 +103,10 @@ def answer_table(answerer: Answerer, table: pl.DataFrame, read_users: ReadUsers)
         if offer.doses:
             columns["dose"] = offer.dose_of_option[scored.option]
         columns["gain"] = pl.Series(scored.gain).replace(-np.inf, None)
-    if scored.decision_id is not None:
+    if scored.decision_id is not None and scored.chances is not None:
         columns["decision_id"] = pl.Series(scored.decision_id, dtype=pl.String)
-        columns["probability"] = scored.probability
+        columns["probability"] = scored.chances[np.arange(table.height), scored.option]
+        log_decisions(answerer, batch.x, batch.users, scored, batch.altered, errors)
     answer, error = pl.DataFrame(columns | {"warnings": warnings}), _no_text(table.height)
     if errors:
         error = error.scatter(list(errors), [f"{e.code}: {e.detail}" for e in errors.values()])

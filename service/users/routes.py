@@ -10,6 +10,8 @@ from service.http.conventions import Installed
 from service.http.freshness import changes_serving
 from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
+from service.loop.erasure import forget_user
+from service.loop.routes import flush_log
 from service.users import store
 from service.users.importing import ImportSpec, checked_ids
 
@@ -74,8 +76,10 @@ def get_user(user_id: UserId, installation: Installed) -> User:
     return User(id=user_id, features=found[user_id])
 
 
-@router.delete("/{user_id:path}", status_code=204, dependencies=_CHANGES)
+@router.delete("/{user_id:path}", status_code=204, dependencies=[*_CHANGES, Depends(flush_log)])
 def delete_user(user_id: UserId, installation: Installed) -> None:
-    """Forget a user."""
+    """Forget a user: their stored features, their logged decisions and their outcomes."""
     with installation.database.write() as connection:
-        store.delete_user(connection, user_id)
+        known = store.delete_user(connection, user_id) | forget_user(connection, user_id)
+    if not known:
+        raise store.unknown_user(user_id)

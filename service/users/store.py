@@ -59,10 +59,9 @@ def put_users(connection: Connection, ids: Sequence[str], features_as_json: Sequ
     connection.execute(upsert(connection, users), rows)
 
 
-def delete_user(connection: Connection, user_id: str) -> None:
+def delete_user(connection: Connection, user_id: str) -> bool:
     _note_change(connection, user_id)
-    if not connection.execute(delete(users).where(users.c.id == user_id)).rowcount:
-        raise unknown_user(user_id)
+    return bool(connection.execute(delete(users).where(users.c.id == user_id)).rowcount)
 
 
 def changes_since(connection: Connection, revision: int) -> tuple[int, list[str] | None]:

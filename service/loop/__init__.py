@@ -1,0 +1,1 @@
+"""The learning loop: logged decisions, their outcomes, and what the two show."""
