@@ -9,7 +9,7 @@ COPY pyproject.toml requirements.lock README.md /src/
 COPY migrations /src/migrations
 COPY models /src/models
 COPY service /src/service
-RUN pip install --no-cache-dir --constraint /src/requirements.lock /src \
+RUN pip install --no-cache-dir --constraint /src/requirements.lock '/src[postgres,s3,dask]' \
     && rm -rf /src \
     && useradd --uid 10001 --create-home tauserve \
     && install -d -o tauserve -m 700 /data

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo serve test lint check benchmark-setup lock
+.PHONY: demo serve test test-cluster lint check benchmark-setup lock
 
 demo: $(VENV)/.product
 	$(BIN)/tauserve demo $(ARGS)
@@ -12,6 +12,13 @@ serve: $(VENV)/.product
 
 test: $(VENV)/.development
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# Each of the two test processes starts PostgreSQL and two Dask workers of its own, on loopback.
+CLUSTERED := cluster faults jobs loop registry serving database backups users
+test-cluster: $(VENV)/.development
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --cluster -m "not single_machine" \
+		--deselect tests/service/test_jobs.py::test_a_full_queue_and_an_oversized_job_are_refused \
+		$(wildcard $(CLUSTERED:%=tests/service/test_%.py)) $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

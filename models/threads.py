@@ -14,9 +14,22 @@ _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Map(Protocol):
+    """Results come in the items' order. `done` is told, in the caller's thread, how many are in.
+
+    The function may run in another process, so it must act only through what it returns.
+    """
+
     def __call__(
-        self, function: Callable[[Item], Result], items: Iterable[Item], /
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        done: Callable[[int], None] | None = None,
+        /,
     ) -> list[Result]: ...
+
+
+class MapError(Exception):
+    """What runs the functions has failed, which says nothing of any one of them."""
 
 
 def available_cores() -> int:
@@ -29,7 +42,24 @@ def available_cores() -> int:
     return cores or 1
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item], /) -> list[Result]:
-    """Run on threads, in order. LightGBM, BLAS, JAX and our kernels all release the GIL."""
-    with ThreadPoolExecutor(available_cores()) as pool:
-        return list(pool.map(function, items))
+def collect(results: Iterable[Result], done: Callable[[int], None] | None) -> list[Result]:
+    collected = []
+    for result in results:
+        collected.append(result)
+        if done:
+            done(len(collected))
+    return collected
+
+
+def thread_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    done: Callable[[int], None] | None = None,
+    /,
+) -> list[Result]:
+    """Run on threads. LightGBM, BLAS, JAX and our kernels all release the GIL."""
+    pool = ThreadPoolExecutor(available_cores())
+    try:
+        return collect(pool.map(function, items), done)
+    finally:
+        pool.shutdown(cancel_futures=True)

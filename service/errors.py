@@ -11,6 +11,7 @@ from sqlalchemy.exc import DataError, OperationalError
 
 from models.errors import InputError, shown
 from models.scorers.nodes import ScorerError
+from models.threads import MapError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # SQLite's names and PostgreSQL's code. The index of SQLite's log cannot grow on a full disk.
@@ -64,6 +65,8 @@ def as_problem(error: BaseException) -> Problem:
         return Problem(422, error.code, error.detail)
     if isinstance(error, ScorerError):
         return Problem(503, "damaged_artifact", f"{error} Restore it, or use another version.")
+    if isinstance(error, MapError):
+        return Problem(503, "cluster_unavailable", str(error))
     if is_disk_full(error):
         disk = "database's disk" if isinstance(error, OperationalError) else "disk for files"
         return Problem(503, "disk_full", f"The {disk} is full. Free some space, and try again.")

@@ -12,6 +12,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import distributed
 import httpx
 import psutil
 import psycopg
@@ -37,6 +38,15 @@ def family(process):
     """A process that we started, and all of its descendants."""
     root = psutil.Process(process.pid)
     return [root, *root.children(recursive=True)]
+
+
+def spawned_by(process):
+    """Those of them that `multiprocessing` started to do work."""
+    found = []
+    for descendant in family(process)[1:]:
+        with suppress(psutil.NoSuchProcess):
+            found += [descendant] * ("spawn_main" in " ".join(descendant.cmdline()))
+    return found
 
 
 class Postgres:
@@ -155,3 +165,51 @@ class Bucket:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+
+
+class Dask:
+    """A scheduler and two workers of one thread each. A worker that dies is started again."""
+
+    def __enter__(self):
+        self.folder, port = Path(tempfile.mkdtemp(prefix="dask")), free_port()
+        self.address = f"tcp://127.0.0.1:{port}"
+        private = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        commands = [
+            ["scheduler", "--port", str(port)],
+            [
+                "worker",
+                self.address,
+                "--nworkers",
+                "2",
+                "--nthreads",
+                "1",
+                "--memory-limit",
+                "0",
+                "--local-directory",
+                ".",
+            ],
+        ]
+        with (self.folder / "log.txt").open("a") as log:
+            self.scheduler, self.nannies = (
+                subprocess.Popen(
+                    [PROGRAMS / "dask", *command, *private], cwd=self.folder, stdout=log, stderr=log
+                )
+                for command in commands
+            )
+        with self.client() as client:
+            client.wait_for_workers(2, 120)
+        return self
+
+    def client(self):
+        return distributed.Client(self.address, timeout=60, set_as_default=False)
+
+    def workers(self):
+        return spawned_by(self.nannies)
+
+    def __exit__(self, *_):
+        for process in (*family(self.nannies), *family(self.scheduler)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.nannies.wait()
+        self.scheduler.wait()
+        shutil.rmtree(self.folder)

@@ -10,7 +10,7 @@ import httpx
 from service.database.connection import Database
 from service.installation import open_installation
 from service.settings import Settings
-from tests.backends import PROGRAMS, Postgres, eventually, free_port
+from tests.backends import PROGRAMS, Dask, Postgres, eventually, free_port
 
 KEY = "a-key-for-tests"
 COMMAND = str(PROGRAMS / "tauserve")
@@ -144,5 +144,5 @@ class Worker:
 
 @contextmanager
 def on_cluster():
-    with Postgres() as Server.postgres:
+    with Postgres() as Server.postgres, Dask() as Server.dask:
         yield

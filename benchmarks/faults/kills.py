@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.faults.audit import audit
 from benchmarks.faults.traffic import Counts, finished_jobs, open_shop
-from tests.backends import family
+from tests.backends import family, spawned_by
 from tests.server import Server, Worker, eventually
 from tests.service.conftest import shop_spec, shop_table
 
@@ -74,10 +74,10 @@ def _kill_and_restart(owner):
     return len(orphans)
 
 
-def _kill_job_process(worker):
-    for process in family(worker.process)[1:]:
-        if "spawn_main" in " ".join(process.cmdline()):
-            process.kill()
+def _kill_one(processes, chance):
+    """Its parent starts another."""
+    with suppress(psutil.NoSuchProcess):
+        chance.choice(eventually(processes, 60)).kill()
     return 0
 
 
@@ -88,8 +88,10 @@ def kills(folder, count=50, seed=0):
         blows = {
             "server": lambda: _kill_and_restart(server),
             "job worker": lambda: _kill_and_restart(worker),
-            "job's own process": lambda: _kill_job_process(worker),
+            "job's own process": lambda: _kill_one(lambda: spawned_by(worker.process), chance),
         }
+        if Server.dask:
+            blows["Dask worker"] = lambda: _kill_one(Server.dask.workers, chance)
         victims = list(itertools.islice(itertools.cycle(blows), count))
         chance.shuffle(victims)
         customer, orphans = Customer(server), 0

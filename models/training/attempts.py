@@ -1,6 +1,5 @@
 """Fits candidates side by side. One that fails or runs out of time is noted and left out."""
 
-import itertools
 import logging
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from models.learners.catalog import LEARNERS, Candidate
 from models.learners.study import Study
 from models.problem.problem import Outcome
 from models.problem.split import Fits
+from models.threads import MapError
 
 Result = TypeVar("Result")
 Progress = Callable[[float, str], None]
@@ -52,26 +52,27 @@ class Attempts:
     ) -> dict[Outcome, list[tuple[Candidate, Result]]]:
         """Quick jobs and each outcome's last run even past the deadline, so there is a model."""
         last = dict(jobs)
-        started = itertools.count()
+
+        def done(count: int) -> None:
+            share = span[0] + (span[1] - span[0]) * count / len(jobs)
+            self.progress(share, f"fitting model {min(count + 1, len(jobs))} of {len(jobs)}")
 
         def attempt(job: tuple[Outcome, Candidate]) -> Result | Notice:
             outcome, candidate = job
             what = f"{candidate.id} for {shown(outcome.name)}"
             if study.deadline.passed and not (is_quick(candidate) or candidate is last[outcome]):
                 return Notice("time_limit", f"The time limit left no time to fit {what}.")
-            self.progress(
-                span[0] + (span[1] - span[0]) * next(started) / len(jobs), f"fitting {what}"
-            )
             try:
                 return fit(outcome, candidate)
-            except MemoryError:
+            except (MemoryError, MapError):
                 raise
             except Exception as error:
                 log.exception("fitting %s failed", what)
                 return Notice("candidate_failed", f"Fitting {what} failed: {error}")
 
+        done(0)
         results: dict[Outcome, list[tuple[Candidate, Result]]] = {outcome: [] for outcome in last}
-        for (outcome, candidate), result in zip(jobs, study.run(attempt, jobs), strict=True):
+        for (outcome, candidate), result in zip(jobs, study.run(attempt, jobs, done), strict=True):
             if isinstance(result, Notice):
                 self.notices.append(result)
             else:

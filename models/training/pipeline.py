@@ -84,6 +84,11 @@ def start_study(problem: Problem, seed: int, deadline: Deadline, run: Map) -> St
     if problem.treated:
         over_features = Surface(x, problem.treated)
         surfaces = over_features, Surface(xw, problem.treated) if xw is not x else over_features
+    # Scorers are one part only if they are one object, so those that fits share are made first.
+    for design in (x, xw, *(surface.design for surface in surfaces or ())):
+        _ = design.curves
+    for surface in surfaces or ():
+        _ = surface.layers
     return Study(problem, split, x, xw, seed, deadline, run, surfaces)
 
 
@@ -123,7 +128,7 @@ def train(
             lambda candidate: candidate.is_quick or candidate.models_outcomes,
         )
         progress(0.9, "selecting")
-        results = run(
+        results = thread_map(
             lambda outcome: _select(study, plan, *stacks[outcome], [c for _, c in fitted[outcome]]),
             problem.outcomes,
         )

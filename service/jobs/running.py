@@ -27,7 +27,8 @@ KINDS = {
 _PROGRESS_SECONDS = 0.25
 _QUIET_SECONDS = 10
 # Faults that are not the job's own, and the pause before its next attempt.
-_PASSING, _RETRY_SECONDS = ("database_unavailable", "storage_unavailable"), 5
+_PASSING = ("database_unavailable", "storage_unavailable", "cluster_unavailable")
+_RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 

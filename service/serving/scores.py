@@ -1,12 +1,14 @@
 """The job that scores a whole data set into a new one, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 from pydantic import Field
 
+from models.encoding.columns import labels
 from models.errors import InputError, listed
+from service.cluster.choice import Stream, computing
 from service.datasets import store
 from service.datasets.reading import write_parquet
 from service.installation import Installation
@@ -18,7 +20,9 @@ from service.serving.questions import Choice, Dosing, Prices, Venturing, read_qu
 from service.serving.served import ServedModel
 from service.serving.tables import USER_ID, answer_table
 from service.storage import new_id
-from service.users.cache import UserCache
+from service.users.cache import Features, UserCache
+
+Partition = tuple[pl.DataFrame, Mapping[str, Features]]
 
 
 class ScoresSpec(Venturing, Dosing, Prices, Choice):
@@ -33,7 +37,7 @@ class ScoresSpec(Venturing, Dosing, Prices, Choice):
 
 
 def scored_batches(
-    installation: Installation, spec: ScoresSpec, rows: int
+    installation: Installation, spec: ScoresSpec, rows: int, stream: Stream = map
 ) -> tuple[ServedModel, Iterator[pl.DataFrame]]:
     fields = spec.model_dump(exclude={"dataset", "keep"}, exclude_defaults=True)
     priced = fields.keys() & (Prices.model_fields.keys() - {"arms"})
@@ -55,25 +59,30 @@ def scored_batches(
             "unknown_column", f"`keep` names {listed(unknown)}, which the data set lacks."
         )
 
-    def batches() -> Iterator[pl.DataFrame]:
-        answering, read_users = answerer(model, question), UserCache(installation).read
+    def partitions() -> Iterator[Partition]:
+        """With the stored users that each needs, so that whatever scores it needs no database."""
+        read_users = UserCache(installation).read
+        by_id = USER_ID in names and not model.encoder.names.issubset(names)
         for batch in store.read_batches(installation, spec.dataset, rows=rows):
-            answer = answer_table(answering, batch, read_users)
-            if clashes := [name for name in keep if name in answer.columns]:
-                raise InputError(
-                    "duplicate_column",
-                    f"The answer has columns {listed(clashes)} of its own. Keep others.",
-                )
-            yield pl.DataFrame([*(batch[name] for name in keep), *answer])
+            yield batch, read_users(labels(batch[USER_ID])[0]) if by_id else {}
 
-    return model, batches()
+    def score(partition: Partition) -> pl.DataFrame:
+        batch, users = partition
+        answer = answer_table(answerer(model, question), batch, lambda _: users)
+        if clashes := [name for name in keep if name in answer.columns]:
+            raise InputError(
+                "duplicate_column",
+                f"The answer has columns {listed(clashes)} of its own. Keep others.",
+            )
+        return pl.DataFrame([*(batch[name] for name in keep), *answer])
+
+    return model, stream(score, partitions())
 
 
 def score_dataset(job: RunningJob) -> None:
     installation, spec = job.installation, ScoresSpec.model_validate(job.claim.spec)
     with installation.database.read() as connection:
         rows = store.get_dataset(connection, spec.dataset)["rows"]
-    model, batches = scored_batches(installation, spec, 65_536)
     tally: dict[str, Any] = {"rows": 0, "bad_rows": 0}
 
     def counted() -> Iterator[pl.DataFrame]:
@@ -84,7 +93,8 @@ def score_dataset(job: RunningJob) -> None:
             yield batch
 
     dataset_id = new_id()
-    with installation.storage.scratch() as path:
+    with computing(installation.settings) as (_, stream), installation.storage.scratch() as path:
+        model, batches = scored_batches(installation, spec, 65_536, stream)
         summary = write_parquet(counted(), path)
         with (
             installation.storage.adding(path, store.file_name(dataset_id)),

@@ -8,6 +8,7 @@ from models.training.pipeline import train
 from models.training.reevaluation import reevaluate
 from models.training.version import as_version
 from models.training.warm_up import compile_kernels
+from service.cluster.choice import computing
 from service.jobs.running import RunningJob
 from service.registry import store
 from service.registry.references import Reference
@@ -30,7 +31,8 @@ def train_model(job: RunningJob) -> None:
     spec = TrainingSpec.model_validate(job.claim.spec)
     job.progress(0.01, "reading the data set")
     problem, notices = training_problem(job.installation, spec)
-    version = as_version(train(problem, spec, job.progress), spec, notices)
+    with computing(job.installation.settings) as (run, _):
+        version = as_version(train(problem, spec, job.progress, run), spec, notices)
     row = {
         "id": new_id(),
         "job": job.claim.id,
@@ -67,7 +69,8 @@ def evaluate_model(job: RunningJob) -> None:
         }
     weights = {(line["outcome"], line["id"]): line["weight"] for line in leaderboard}
     spec, problem, notices = evaluation_problem(job.installation, model, changes)
-    report = reevaluate(problem, model.card, scorers, weights, spec, notices, job.progress)
+    with computing(job.installation.settings) as (run, _):
+        report = reevaluate(problem, model.card, scorers, weights, spec, notices, job.progress, run)
     with job.finishing() as (_, ending):
         judged = {"model": model.name, "version": model.version, "dataset": spec.dataset}
         ending |= {"result": judged | report, "warnings": report["warnings"]}

@@ -53,6 +53,11 @@ def postgres():
     return Server.postgres or pytest.skip("needs --cluster")
 
 
+@pytest.fixture
+def dask():
+    return Server.dask or pytest.skip("needs --cluster")
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), max_upload="8MiB") as running:

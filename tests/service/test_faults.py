@@ -32,6 +32,7 @@ def test_each_job_that_two_workers_race_for_has_one_result(tmp_path):
     assert min(survived(race(tmp_path, 20))["run by each worker"]) > 0
 
 
+@pytest.mark.single_machine
 def test_alias_moves_under_load_fail_no_request_and_show_in_time(tmp_path):
     assert survived(aliases(tmp_path, 2))["requests"] > 100
 
@@ -52,6 +53,7 @@ def test_a_full_disk_is_named_and_damages_nothing():
         assert survived(full_disk(Path(folder), 2))["refusals as disk_full"] >= 3
 
 
+@pytest.mark.single_machine
 def test_an_upload_with_no_room_is_named_and_leaves_nothing(tmp_path):
     with Server(tmp_path, "--no-jobs") as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (2**20, 2**20))
@@ -65,9 +67,11 @@ def test_an_upload_with_no_room_is_named_and_leaves_nothing(tmp_path):
         server.upload(shop_table(20))
 
 
+@pytest.mark.single_machine
 def test_decisions_go_on_while_a_job_trains(tmp_path):
     assert survived(training(tmp_path, 2_000))["requests"] > 100
 
 
+@pytest.mark.single_machine
 def test_a_short_soak(tmp_path):
     assert survived(soak(tmp_path, 5))["requests"] > 100
