@@ -176,8 +176,15 @@ class Deciding:
         rows: Iterable[Mapping[str, Any]] = (),
         *,
         policy: str | None = None,
-        complete_through: datetime | str | None = None,
+        complete_through: datetime | str | float | None = None,
     ) -> Steps[Json]:
         """Tell what became of a policy's decisions. The rows are those of `POST /outcomes`."""
-        body = given(rows=list(rows), policy=policy, complete_through=complete_through)
+        rows = list(rows)
+        for time in (complete_through, *(row.get("time") for row in rows)):
+            if isinstance(time, datetime) and time.utcoffset() is None:
+                raise ValueError(
+                    f"The time {time} has no zone. Python would take it for local time and the "
+                    "server for UTC, so give it one."
+                )
+        body = given(rows=rows, policy=policy, complete_through=complete_through)
         return self._patience.ask(Call("POST", "/outcomes", body=body, repeatable=True))

@@ -11,7 +11,7 @@ PUBLIC_PATHS = frozenset(
 )
 PUBLIC_FOLDER = "/static/"
 
-_ASKING = "(GET|POST) /(effect|decide)"
+_ASKING = "(GET|POST) /(effect|decide)|GET /curve"
 _ALLOWED = {
     "serving": re.compile(f"{_ASKING}|POST /outcomes"),
     # The pages store nothing themselves: they make their changes through the API.

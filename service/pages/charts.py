@@ -171,7 +171,7 @@ def _group_name(point: Mapping[str, Any]) -> str:
         names = {None: "(missing)", True: "yes", False: "no"}
         return _text(value) if isinstance(value, str) else names[value]
     above, up_to = (
-        None if end is None else end[:10] if isinstance(end, str) else f"{end:,.6g}"
+        None if end is None else end[:10] if isinstance(end, str) else f"{end:z,.6g}"
         for end in (point["above"], point["up_to"])
     )
     if above is None:
