@@ -130,7 +130,7 @@ def _show_verdict(version: dict[str, Any]) -> None:
     lines = [line for line in version["leaderboard"] if line["outcome"] == "purchase"]
     blend = ", ".join(f"{line['weight']:.0%} {line['id']}" for line in lines if line["weight"])
     out.print(f"Of {len(lines)} candidates, CF-CV chose {blend}.")
-    out.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold")
+    out.print(f"\n{version['verdict']['purchase']['summary']}\n", style="bold", soft_wrap=True)
 
 
 def run_demo(port: int, *, then_exit: bool) -> None:

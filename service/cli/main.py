@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(registry.commands("model"), name="models")
-app.add_typer(registry.commands("policy"), name="policies")
+app.add_typer(registry.policy_commands(), name="policies")
 app.add_typer(keys.app, name="keys")
 app.add_typer(backups.app)
 Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any that is free.")]

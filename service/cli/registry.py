@@ -10,7 +10,8 @@ from service.registry.references import LIVE, Kind, parse_reference
 
 Name = Annotated[str, typer.Argument(help="The name, with no version.")]
 Alias = Annotated[str, typer.Option(help="The alias to move.")]
-Version = Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The version's number.")]
+_LAST_VERSION = 2**31 - 1
+Version = Annotated[int, typer.Argument(min=1, max=_LAST_VERSION, help="The version's number.")]
 
 
 def _call(kind: Kind, route_name: str, **arguments: Any) -> Any:
@@ -105,5 +106,30 @@ def commands(kind: Kind) -> typer.Typer:
     def rollback(name: Name, alias: Alias = LIVE, as_json: AsJson = False) -> None:
         """Undo an alias's last move."""
         _move(kind, "roll_back", as_json, name, alias)
+
+    return app
+
+
+def policy_commands() -> typer.Typer:
+    app = commands("policy")
+
+    @app.command()
+    def results(
+        name: Name,
+        version: Annotated[
+            int | None, typer.Option(min=1, max=_LAST_VERSION, help="Default: the live one.")
+        ] = None,
+        since: Annotated[str, typer.Option(help="A time. Leave out earlier draws.")] = "0",
+        challenger: Annotated[str | None, typer.Option(help="A policy to compare with.")] = None,
+        as_json: AsJson = False,
+    ) -> None:
+        """What a live policy did, and its realised against its predicted gain."""
+        from service.cli.processes import prepare
+        from service.cli.reports import print_results
+        from service.loop.routes import Results, get_results
+
+        found = get_results(name, prepare("warning"), version, challenger, since)
+        answer = Results.model_validate(found).model_dump(mode="json")
+        (print_json if as_json else print_results)(answer)
 
     return app

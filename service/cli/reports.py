@@ -1,4 +1,4 @@
-"""Prints a version of a model or a policy, and a dry run."""
+"""Prints a version of a model or a policy, a policy's results, and a dry run."""
 
 from typing import Any
 
@@ -64,6 +64,24 @@ _KINDS: dict[Kind, tuple[Any, type[BaseModel], Any]] = {
     "model": (get_version, ModelVersion, _print_model),
     "policy": (get_policy, PolicyVersion, _print_policy),
 }
+
+
+def print_results(results: dict[str, Any]) -> None:
+    def ranged(figure: wording.Figure) -> str:
+        return f"{wording.measured(figure)} ({wording.span(figure)})"
+
+    gain, other = results["realised_gain"], results["challenger"]
+    lines = {
+        "Draws": f"{results['draws']:,}, of which {results['mature_draws']:,} are mature",
+        "Treated": wording.percent(results["treated_share"]),
+        "Spend per draw": wording.number(results["spend"]),
+        "Predicted gain per draw": wording.signed(results["predicted_gain"]),
+        "Realised gain per draw": ranged(gain) if gain else f"Unknown. {results['reason']}",
+    }
+    if other and other["lead"]:
+        lines[f"Lead of {other['name']}@{other['version']}"] = ranged(other["lead"])
+    print_table((f"{results['name']}@{results['version']}", ""), lines.items())
+    warn(results["warnings"])
 
 
 def print_dry_run(check: dict[str, Any]) -> None:

@@ -35,7 +35,11 @@ def too_large(limit: int) -> Problem:
 
 async def _refuse(scope: Scope, headers: Headers, send: Send, error: Exception) -> int:
     """A person who opens a page with no session is sent to sign in, and back again."""
-    opens_page = scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b"")
+    # By the path too: some HTTP libraries ask for HTML by default, and must get their 401.
+    is_page = scope["method"] == "GET" and (
+        scope["path"] == "/" or scope["path"].startswith("/ui/")
+    )
+    opens_page = is_page and b"text/html" in headers.get(b"accept", b"")
     if not (opens_page and isinstance(error, Problem) and error.status == 401):
         return await respond_with_problem(send, error)
     wanted = (scope["raw_path"] + b"?" + scope["query_string"]).removesuffix(b"?")

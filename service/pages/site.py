@@ -10,6 +10,7 @@ from service.pages import (
     policies,
     reference,
     reports,
+    results,
     segments,
     signing_in,
     training,
@@ -24,6 +25,7 @@ _MODULES = (
     reports,
     segments,
     policies,
+    results,
     decisions,
     overview,
 )

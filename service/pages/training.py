@@ -13,9 +13,12 @@ from service.datasets import store
 from service.datasets.routes import get_dataset
 from service.errors import not_found
 from service.http.conventions import Installed
+from service.installation import Installation
 from service.jobs import queue
 from service.pages.rendering import page_router, render
 from service.pages.subjects import address
+from service.policies.stored_policies import find_policy
+from service.registry.references import parse_reference
 from service.training.routes import check_job
 from service.training.specs import TrainingSpec
 
@@ -31,6 +34,17 @@ def _example(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
+def _roles_in_logs(installation: Installation, policy: str) -> dict[str, str]:
+    with installation.database.read() as connection:
+        card = find_policy(connection, parse_reference("policy", policy)).card
+    theirs = {feature.name: "features" for feature in card.features}
+    theirs |= dict.fromkeys(card.outcomes, "outcomes")
+    ours = {"user_id": "unit", "arm": "treatment"} | ({"dose": "dose"} if card.dose else {})
+    treated = zip(card.options[1:], card.eligible[1:], strict=True)
+    ours |= {f"p.{option.arm}": "p_treated" for option, eligible in treated if eligible}
+    return theirs | {f"decision.{name}" if name in theirs else name: ours[name] for name in ours}
+
+
 @router.get("/upload")
 def show_upload(request: Request, installation: Installed) -> Response:
     with installation.database.read() as connection:
@@ -39,14 +53,20 @@ def show_upload(request: Request, installation: Installed) -> Response:
 
 
 @router.get("/datasets/{dataset_id}")
-def show_roles(dataset_id: str, request: Request, installation: Installed) -> Response:
+def show_roles(
+    dataset_id: str, request: Request, installation: Installed, logs_of: str | None = None
+) -> Response:
+    """`logs_of` names the policy whose decisions the data set holds, which settles the roles."""
     dataset = get_dataset(dataset_id, installation)
     first = next(store.read_batches(installation, dataset_id, rows=50), None)
     examples = {
         column.name: [*dict.fromkeys(map(_example, column.drop_nulls()))][:3]
         for column in (() if first is None else first)
     }
-    return render(request, "roles", dataset=dataset, examples=examples, learners=LEARNERS)
+    roles = {} if logs_of is None else _roles_in_logs(installation, logs_of)
+    return render(
+        request, "roles", dataset=dataset, examples=examples, roles=roles, learners=LEARNERS
+    )
 
 
 @router.post("/datasets/{dataset_id}/groups")

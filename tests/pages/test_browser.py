@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from models.treatments import Option
-from service.pages.wording import measured, number, option, signed
+from service.pages.wording import measured, number, option, signed, span
+from tests import loop
 from tests.pages.conftest import AD, AGE, COUPON, PURCHASE, SEGMENT, odd_table, sign_in
 from tests.server import eventually
 from tests.service.test_combinations import PARTS, channels
@@ -253,6 +254,42 @@ def test_doses_and_combinations_go_through_every_page(page, site, table, roles, 
     click(page, "Save")
     expect(page.locator(".terms")).to_contain_text("Cost of")
     decided(policy=learner)
+
+
+def test_a_live_policys_results_lead_to_the_next_training(page, site):
+    loop.first_model(site, "coupons", rows=3_000, learners=["linear_dml"])
+    for explore in (0.3, 0):
+        loop.make_policy(site, "mail", "coupons", explore=explore)
+    page.goto("/ui/policies/mail/1/user")
+    page.get_by_label("age").fill("25")
+    click(page, "Decide")
+    expect(page.locator("#decision")).to_contain_text("Give coupon")
+    click(page, "Results", "link")
+    expect(page.locator("#results")).to_contain_text("There are no decisions to show")
+
+    loop.campaign(site, "mail", loop.visitors(3_000, 1, older_by=12), drift=0, seed=2)
+
+    def results():
+        return site.ok("GET", "/policies/mail/results", params={"challenger": "mail@2"})
+
+    # The what-if above must not be among them.
+    eventually(lambda: results()["mature_draws"] == 3_000)
+    found = results()
+    page.get_by_label("Compare with").select_option("mail@2")
+    expect(page.locator("#challenge")).to_contain_text(span(found["challenger"]["lead"]))
+    expect(stat(page, "Users decided")).to_have_text("3,000")
+    measure = page.locator(".bars li", has_text="Measured profit")
+    expect(measure).to_contain_text(measured(found["realised_gain"]))
+    expect(page.locator(".terms li", has_text="age")).to_contain_text("Changed")
+
+    click(page, "Train on these results")
+    page.get_by_role("radio", name="none").check()
+    page.get_by_label("Name of the model").fill("coupons")
+    with page.expect_request("**/ui/check") as check:
+        click(page, "Check the data")
+    roles = {"p_treated": "p.coupon", "unit": "user_id", "features": loop.FEATURES}
+    assert check.value.post_data_json.items() >= roles.items()
+    expect(page.locator("#start")).to_be_visible()
 
 
 def test_a_viewer_reads_every_page_on_a_phone_until_the_key_is_revoked(page, site, model):

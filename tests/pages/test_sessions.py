@@ -30,6 +30,7 @@ def new_key(site, role):
 
 def test_a_page_sends_a_stranger_to_sign_in_and_back_again(visitor):
     assert_problem(visitor.get("/"), 401, "key_required")
+    assert_problem(visitor.get("/decide", headers=AS_PAGE), 401, "key_required")
     asked = visitor.get("/ui/models/店/1?price=5", headers=AS_PAGE, follow_redirects=True)
     assert asked.url.path == "/sign-in"
     entered = sign_in(visitor, KEY, **asked.url.params)

@@ -41,7 +41,7 @@ def test_each_role_reaches_its_routes_and_no_others(server, role):
     everything = {name for name, _, _ in routes(server)}
     writes = {f"{method} /users/{{user_id}}" for method in ("PUT", "PATCH", "DELETE")}
     expected = {
-        "serving": ASKING,
+        "serving": ASKING | {"POST /outcomes"},
         "features": writes | {"POST /users/import", "GET /jobs/{job_id}"},
         "viewer": {name for name in everything if name.startswith("GET")} - {"GET /keys"}
         | ASKING

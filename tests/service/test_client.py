@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
 import httpx
@@ -127,6 +127,16 @@ def test_versions_are_trained_with_progress_promoted_and_rolled_back(
     profit = server.ok("GET", "/models/store/versions/1/profit?price=100&cost.ad=10&cost.coupon=25")
     assert client.profit("store", **PRICES) == profit
     assert client.score("store", campaign, **PRICES)["rows"] == TABLE.height
+
+
+def test_a_time_with_no_zone_is_not_reported_as_utc(client):
+    with pytest.raises(ValueError, match="no zone"):
+        client.report_outcomes(policy="demo-ads", complete_through=datetime(2026, 1, 1))
+    moment = datetime(2026, 1, 1, 9, tzinfo=timezone(timedelta(hours=9)))
+    client.report_outcomes(policy="demo-ads", complete_through=moment)
+    assert client.results("demo-ads")["complete_through"] == "2026-01-01T00:00:00Z"
+    with pytest.raises(Refused, match="no_mature_draws"):
+        client.policy_dataset("demo-ads")
 
 
 def test_the_example_ad_backend_serves_a_policy(server, campaign):

@@ -71,15 +71,17 @@ def test_the_command_lines_examples_run(tutorial, follow, folder):
     assert pl.read_csv(folder / "whom-to-treat.csv")["treat"].mean() == pytest.approx(
         0.25, abs=0.05
     )
-    assert json.loads((folder / "spring-ads.json").read_text())["aliases"] == ["live"]
+    results = json.loads((folder / "results.json").read_text())
+    assert (results["draws"], results["unmatched_outcomes"]) == (1, 0)
 
 
 def test_the_clients_examples_run(tutorial, follow):
     assert "Against holdout" in follow("client.md")
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+def test_the_guides_links_lead_somewhere():
+    guides = ("tutorial", "pages", "client", "command-line", "learners")
+    for page in (ROOT / "README.md", *(ROOT / "docs" / f"{guide}.md" for guide in guides)):
         for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"

@@ -38,6 +38,16 @@ function followRoles() {
   mainOutcome.replaceChildren(...outcomes.map((name) => new Option(name, name, false, name === chosen)));
 }
 
+/** One column, or for several groups a column for each, named as in a policy's logs. */
+function chances(names) {
+  if (names.length === 1) return names[0];
+  return Object.fromEntries(names.map((name) => {
+    const [, group] = name.match(/^(?:decision\.)?p\.(.+)/s) ?? [];
+    if (!group) throw new Error(`With a chance for each group, name each column p.GROUP. One is named ${name}.`);
+    return [group, name];
+  }));
+}
+
 function jobFields() {
   const fields = fieldsOf(form);
   const groups = columns("treatment");
@@ -47,7 +57,8 @@ function jobFields() {
   if (groups.length) fields.treatment = groups.length === 1 ? groups[0] : groups;
   fields.outcomes = [...new Set([mainOutcome.value, ...columns("outcomes")])];
   for (const role of ["features", "confounders", "rivals"]) fields[role] = columns(role);
-  for (const role of ["dose", "unit", "weight", "p_treated", "p_received"]) {
+  if (columns("p_treated").length) fields.p_treated = chances(columns("p_treated"));
+  for (const role of ["dose", "unit", "weight", "p_received"]) {
     const chosen = columns(role);
     if (chosen.length > 1) throw new Error(`Only one of ${chosen.join(" and ")} can have that role.`);
     fields[role] = chosen[0];

@@ -4,13 +4,14 @@ import { attempt, send } from "./server.js";
 
 document.querySelectorAll("form[data-live]").forEach(enliven);
 
-for (const button of document.querySelectorAll("button[data-send]")) {
-  const { method, send: address, body, confirm: question } = button.dataset;
-  button.addEventListener("click", () => {
-    if (!confirm(question)) return;
-    attempt(button, document.getElementById("failure"), async () => {
-      await send(method, address, body && JSON.parse(body));
-      location.reload();
-    });
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button[data-send]");
+  if (!button) return;
+  const { method, send: address, body, confirm: question, opens } = button.dataset;
+  if (question && !confirm(question)) return;
+  attempt(button, document.getElementById("failure"), async () => {
+    const response = await send(method, address, body && JSON.parse(body));
+    if (opens) location.assign(opens.replace("{id}", (await response.json()).id));
+    else location.reload();
   });
-}
+});
