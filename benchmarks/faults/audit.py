@@ -5,9 +5,12 @@ from collections import Counter
 from datetime import timedelta
 
 import polars as pl
+from sqlalchemy import select
 
 from benchmarks.faults.traffic import USER
+from service.database.tables import draw_outcomes, draws
 from service.housekeeping import recorded_files, sweep
+from service.loop.log import FLUSH_SECONDS
 
 
 def _rows_in(server, dataset):
@@ -37,6 +40,17 @@ def _strays(server):
     return sum(path.name not in recorded or path.parent.name != "files" for path in stored) + len(
         [*folder("scratch").iterdir()]
     )
+
+
+def unlogged(server, decision_ids):
+    time.sleep(4 * FLUSH_SECONDS)
+    with server.database() as connection:
+        return len(decision_ids - set(connection.scalars(select(draws.c.id))))
+
+
+def lost_outcomes(server, decision_ids):
+    with server.database() as connection:
+        return len(decision_ids - set(connection.scalars(select(draw_outcomes.c.draw))))
 
 
 def audit(server, rows_by_dataset, job_ids, users):

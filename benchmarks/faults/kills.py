@@ -1,4 +1,4 @@
-"""`kill -9` at random moments, while a client uploads, stores users and queues jobs."""
+"""`kill -9` at random moments, while a client uploads, queues jobs, decides and reports outcomes."""
 
 import itertools
 import random
@@ -11,8 +11,8 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from benchmarks.faults.audit import audit
-from benchmarks.faults.traffic import Counts, finished_jobs, open_shop
+from benchmarks.faults.audit import audit, lost_outcomes, unlogged
+from benchmarks.faults.traffic import LOGGED, Counts, finished_jobs, open_shop
 from tests.backends import family, spawned_by
 from tests.server import Server, Worker, eventually
 from tests.service.conftest import shop_spec, shop_table
@@ -27,6 +27,7 @@ class Customer:
     def __init__(self, server):
         self.server, self.stopping = server, threading.Event()
         self.rows, self.jobs, self.users = {}, set(), {}
+        self.decisions, self.outcomes = set(), set()
 
     def run(self):
         for turn in itertools.count():
@@ -41,6 +42,13 @@ class Customer:
         self.rows[dataset] = table.height
         server.ok("PUT", f"/users/{turn}", json={"features": {"age": turn}})
         self.users[turn] = {"age": turn}
+        self.decisions.add(decision := server.ok("GET", LOGGED.format(turn))["decision_id"])
+        server.ok(
+            "POST",
+            "/outcomes",
+            json={"rows": [{"decision_id": decision, "outcomes": {"purchase": 1}}]},
+        )
+        self.outcomes.add(decision)
         if server.ok("GET", "/jobs?status=queued")["total"] < 2:
             scoring = ("/scores", {"model": "shop", "dataset": dataset})
             training = (
@@ -87,6 +95,7 @@ def kills(folder, count=50, seed=0):
         open_shop(server)
         blows = {
             "server": lambda: _kill_and_restart(server),
+            "serving process": lambda: _kill_one(lambda: spawned_by(server.process), chance),
             "job worker": lambda: _kill_and_restart(worker),
             "job's own process": lambda: _kill_one(lambda: spawned_by(worker.process), chance),
         }
@@ -114,11 +123,16 @@ def kills(folder, count=50, seed=0):
             visiting.result()
         jobs = finished_jobs(server)
         damage = audit(server, customer.rows, customer.jobs, customer.users)
+        damage["outcomes lost"] = lost_outcomes(server, customer.outcomes)
+        unwritten = unlogged(server, customer.decisions)
     return Counts(
         {
             "kills": dict(Counter(victims)),
             "data sets": len(customer.rows),
             "users": len(customer.users),
+            "outcomes": len(customer.outcomes),
+            # The log is written in batches, so a kill may take the last half second of it.
+            "decisions, and those never logged": (len(customer.decisions), unwritten),
             "jobs": dict(
                 Counter(job["error"]["code"] if job["error"] else job["status"] for job in jobs)
             ),

@@ -3,7 +3,8 @@
 import time
 from contextlib import ExitStack
 
-from benchmarks.faults.traffic import DECIDE, Counts, Traffic, open_shop
+from benchmarks.faults.audit import unlogged
+from benchmarks.faults.traffic import DECIDE, LOGGED, Counts, Traffic, open_shop
 from tests.backends import Postgres
 from tests.server import Server, Worker, eventually
 from tests.service.conftest import shop_spec, shop_table
@@ -14,6 +15,10 @@ BATCH = {"model": "shop", "rows": [{"features": {"segment": "loyal", "age": 30}}
 NOTICED_SECONDS = 11
 
 
+def _inline(n):
+    return (DECIDE, LOGGED.format(n))[n % 2] if n % 10 else ("/effect", BATCH)
+
+
 def outage(folder, seconds=30, frozen=False):
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres())
@@ -21,7 +26,8 @@ def outage(folder, seconds=30, frozen=False):
         stack.enter_context(Worker(server))
         stack.callback(postgres.thaw)
         open_shop(server)
-        server.ok("GET", DECIDE)
+        for path in (DECIDE, LOGGED.format("first")):
+            server.ok("GET", path)
         spec = shop_spec(
             server.upload(shop_table(3_000)), "meanwhile", learners=["x_learner", "causal_forest"]
         )
@@ -29,9 +35,7 @@ def outage(folder, seconds=30, frozen=False):
         eventually(lambda: server.ok("GET", f"/jobs/{job['id']}")["progress"], 120)
         cold = "/effect?model=shop&user_id={}".format
         with (
-            Traffic(
-                server, lambda n: DECIDE if n % 10 else ("/effect", BATCH), 100, connections=2
-            ) as inline,
+            Traffic(server, _inline, 100, connections=2) as inline,
             Traffic(
                 server, lambda n: cold(n) if n % 2 else "/models", 60, connections=30
             ) as others,
@@ -45,7 +49,7 @@ def outage(folder, seconds=30, frozen=False):
             eventually(lambda: server.get("/health/ready").is_success, 60)
             recovery = time.monotonic() - back
             time.sleep(1)
-        ended = server.finish(job)
+        ended, unwritten = server.finish(job), unlogged(server, inline.decision_ids)
     during = [a for a in others.answers if gone < a.sent and a.sent + a.seconds < returning]
     # A statement that was under way when the server froze waits for it, so those are left out.
     waits = [a.seconds for a in others.answers if gone < a.sent]
@@ -62,6 +66,7 @@ def outage(folder, seconds=30, frozen=False):
         {
             "failed inline requests": inline.failures,
             "stalled inline requests": sum(answer.seconds > 2 for answer in inline.answers),
+            "decisions never logged": unwritten,
             "other requests with no 503": sum(answer.status != 503 for answer in during),
             "other requests left waiting": sum(wait > NOTICED_SECONDS for wait in waits),
             "failures after the recovery": sum(answer.status not in (200, 404) for answer in after),

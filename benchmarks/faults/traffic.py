@@ -11,6 +11,7 @@ from tests.service.conftest import shop_spec, shop_table
 
 USER = "x.segment=persuadable&x.age=30"
 DECIDE = f"/decide?model=shop&{USER}&price=1000&cost=100"
+LOGGED = f"/decide?policy=offers&{USER}&user_id={{}}"
 
 
 @dataclass
@@ -30,9 +31,12 @@ class Answer:
 
 
 def open_shop(server):
-    """Trains the model that `DECIDE` asks, and gives its data set."""
+    """Makes the model that `DECIDE` asks and the policy that `LOGGED` does. Gives the data set."""
     dataset = server.upload(shop_table(100))
     server.run("/jobs", **shop_spec(dataset, "shop", learners=["t_learner"]))
+    server.run(
+        "/policies", name="offers", model="shop", values={"purchase": 1000}, cost=100, explore=0.1
+    )
     return dataset
 
 
@@ -93,6 +97,14 @@ class Traffic:
         self.stopping.set()
         for thread in self.threads:
             thread.join()
+
+    @property
+    def decision_ids(self):
+        return {
+            answer.body["decision_id"]
+            for answer in self.answers
+            if "decision_id" in (answer.body or ())
+        }
 
     @property
     def failures(self):

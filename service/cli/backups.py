@@ -1,19 +1,19 @@
 """The commands that copy an installation and bring it back."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from service.cli.output import AsJson, print_json
+
 app = typer.Typer()
-AsJson = Annotated[bool, typer.Option("--json", help="Print what was copied as JSON.")]
 
 
 def _report(done: str, file: Path, manifest: dict[str, Any], *, as_json: bool) -> None:
     files, rows = len(manifest["files"]), sum(manifest["rows"].values())
     if as_json:
-        print(json.dumps(manifest | {"files": files, "backup": str(file)}))
+        print_json(manifest | {"files": files, "backup": str(file)})
     else:
         print(f"{done} {file}: {rows:,} rows and {files:,} stored files.")
 

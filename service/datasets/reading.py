@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -88,6 +88,11 @@ def convert(source: Path, options: ReadingOptions, target: Path) -> Summary:
         raise InputError("unreadable_file", detail) from None
     finally:
         plain.unlink(missing_ok=True)
+
+
+def open_parquet(source: Path | IO[bytes], **options: Any) -> pyarrow.parquet.ParquetFile:
+    """By default pyarrow keeps all that it has read, so that memory grows with the file."""
+    return pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=2**16, **options)
 
 
 def write_parquet(batches: Iterable[pl.DataFrame], target: Path) -> Summary:
@@ -218,7 +223,7 @@ def _refuse_repeated_text(source: Path, file: pyarrow.parquet.ParquetFile, rows:
             if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
                 coded.add(chunk.path_in_schema)
     names = [name for name in file.schema_arrow.names if name in coded]
-    with pyarrow.parquet.ParquetFile(source, read_dictionary=names) as unexpanded:
+    with open_parquet(source, read_dictionary=names) as unexpanded:
         for batch in unexpanded.iter_batches(rows, columns=names) if names else ():
             texts = (column for column in batch.columns if pa.types.is_dictionary(column.type))
             lengths = (pc.binary_length(text.dictionary).take(text.indices) for text in texts)
@@ -229,7 +234,7 @@ def _refuse_repeated_text(source: Path, file: pyarrow.parquet.ParquetFile, rows:
 
 def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Summary:
     """The file's own types stand, unless `type` says otherwise."""
-    with pyarrow.parquet.ParquetFile(source) as file:
+    with open_parquet(source) as file:
         names, about = checked_names(file.schema_arrow.names), file.metadata
         _refuse_if_long(about.num_rows)
         unpacked = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet
 from sqlalchemy import Connection, delete, insert, select
 
 from models.errors import InputError
 from service.database.tables import datasets, jobs
 from service.datasets.options import ReadingOptions
-from service.datasets.reading import Summary, convert
+from service.datasets.reading import Summary, convert, open_parquet
 from service.errors import Problem, not_found
 from service.installation import Installation
 from service.jobs.queue import ACTIVE
@@ -72,7 +71,7 @@ def read_batches(
 ) -> Iterator[pl.DataFrame]:
     # Polars would take a column named "*" or "^a$" for a pattern.
     with installation.storage.open(file_name(dataset_id)) as file:
-        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(rows, columns=columns):
+        for batch in open_parquet(file).iter_batches(rows, columns=columns):
             yield pl.DataFrame(batch)
 
 

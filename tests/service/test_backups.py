@@ -22,7 +22,7 @@ PATHS = [
     "/keys",
     "/jobs",
 ]
-PATHS += ["/models/m/versions/1/profit?price=1000&cost=100", "/datasets"]
+PATHS += ["/models/m/versions/1/profit?price=1000&cost=100", "/datasets", "/policies/p/results"]
 
 
 def tauserve(server, *arguments):
@@ -54,6 +54,13 @@ def live(tmp_path_factory):
         server.run("/policies", name="p", model="m", values={"purchase": 1000}, cost=100)
         server.ok("PUT", "/users/1", json={"features": {"segment": "loyal", "age": 30}})
         server.ok("POST", "/keys", json={"name": "東京", "role": "viewer"})
+        decision = server.ok("GET", "/decide?policy=p&user_id=1")["decision_id"]
+        server.ok(
+            "POST",
+            "/outcomes",
+            json={"rows": [{"decision_id": decision, "outcomes": {"purchase": 0.1}}]},
+        )
+        assert server.ok("GET", "/policies/p/results")["draws"] == 1
         yield server
 
 

@@ -30,7 +30,10 @@ def furnish(server):
     path = {"name": "spring", "version": 2, "alias": "live", "user_id": "42", "dataset_id": dataset}
     path["job_id"] = server.ok("GET", "/jobs")["items"][0]["id"]
     path["key_id"] = server.ok("POST", "/keys", json={"name": "spare", "role": "viewer"})["id"]
+    decision = server.ok("GET", "/decide?policy=spring&user_id=stored")["decision_id"]
+    feed = {"policy": "spring", "rows": [{"decision_id": decision, "outcomes": {"purchase": 1}}]}
     fields = {
+        "POST /outcomes": feed,
         "GET /effect": asked,
         "POST /effect": asked,
         "GET /decide": asked | prices,

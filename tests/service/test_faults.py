@@ -25,7 +25,7 @@ def survived(counts):
 
 
 def test_kills_lose_nothing_and_leave_nothing_running(tmp_path):
-    assert survived(kills(tmp_path, 4))["jobs"]["succeeded"] > 1
+    assert survived(kills(tmp_path, 5))["jobs"]["succeeded"] > 1
 
 
 def test_each_job_that_two_workers_race_for_has_one_result(tmp_path):

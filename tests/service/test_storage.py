@@ -3,11 +3,17 @@ import sys
 import time
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
+import psutil
 import pytest
 from sqlalchemy.exc import OperationalError
 
+from service.datasets.reading import write_parquet
+from service.datasets.store import file_name, read_batches
 from service.housekeeping import sweep
+from service.installation import open_installation
+from service.settings import Settings
 from tests.backends import Bucket
 from tests.server import Server, assert_problem
 from tests.service.conftest import shop_spec, shop_table
@@ -69,3 +75,16 @@ def test_the_sweep_takes_what_a_kill_left_and_nothing_else(tmp_path):
         sweep(installation, after=timedelta(0))
         assert (left(), [*(files / "pending").iterdir()]) == ({recorded, "a stranger's"}, [])
     installation.database.engine.dispose()
+
+
+def test_a_data_set_is_read_in_memory_that_does_not_grow_with_it(tmp_path):
+    installation, noise = (
+        open_installation(Settings(data_dir=tmp_path)),
+        np.random.default_rng(0).random((2**16, 10)),
+    )
+    with installation.storage.scratch() as path:
+        write_parquet([pl.DataFrame(noise)] * 30, path)
+        installation.storage.put(path, file_name("long"))
+    process = psutil.Process()
+    resident = [process.memory_info().rss for _ in read_batches(installation, "long")]
+    assert resident[-1] - resident[5] < 8 * noise.nbytes
