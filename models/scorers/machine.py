@@ -1,4 +1,4 @@
-"""The Numba kernel that runs a compiled scorer; `program.py` lays out its arrays.
+"""The Numba kernel that runs a compiled scorer; `program.py` and `layout.py` lay out its arrays.
 
 Rows go through in blocks, and each step writes a few columns of the block's registers. A row's
 arithmetic does not depend on its block, so it scores the same alone and in a batch, to the bit.
@@ -15,6 +15,12 @@ BASIS, TREES, FILL, ADD, LINK, PRODUCT, KERNEL, LITTLE_BAGS, COPY = range(9)
 # Trees are walked this many at a time, so that one's cache miss overlaps another's compare.
 LANES = 8
 _SURE_STEPS = 14
+# A sweep takes so many rows at a time, pays from so few, and fills at most so many columns.
+_SWEPT_ROWS, _WORTH_SWEEPING, SWEPT_WIDTH = 256, 32, 8
+_LOG2_E, _LN2_HIGH, _LN2_LOW = 1 / math.log(2), 0.6931471803691238, 1.9082149292705877e-10
+# Adding this leaves a small number's nearest integer in the low bits.
+_ROUNDER = 1.5 * 2**52
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
 _RAMP, _EQUALS = int(Column.RAMP), int(Column.EQUALS)
 _SIGMOID, _EXP, _ELU = int(Curve.SIGMOID), int(Curve.EXP), int(Curve.ELU)
 _SQRT, _UNIT_LENGTH = int(Curve.SQRT), int(Curve.UNIT_LENGTH)
@@ -22,19 +28,47 @@ _SQRT, _UNIT_LENGTH = int(Curve.SQRT), int(Curve.UNIT_LENGTH)
 index = np.uint64
 
 
+@kernel
+def _basis(x: Floats, registers: Floats, target: int, width: int, table: Floats) -> None:
+    for j in range(width):
+        feature, kind, low, high = (
+            index(table[6 * j]),
+            table[6 * j + 1],
+            table[6 * j + 2],
+            table[6 * j + 3],
+        )
+        center, scale, out = table[6 * j + 4], table[6 * j + 5], index(target + j)
+        for r in range(len(x)):
+            value = x[r, feature]
+            if kind == _RAMP:
+                value = center if math.isnan(value) else min(max(value, low), high)
+            else:
+                value = 1.0 if (value == low if kind == _EQUALS else math.isnan(value)) else 0.0
+            registers[r, out] = (value - center) * scale
+
+
 @inlined
-def _basis(x: Floats, out: Floats, table: Floats) -> None:
-    for j in range(len(out)):
-        at = index(6 * j)
-        value, kind, low = x[index(table[at])], table[at + index(1)], table[at + index(2)]
-        center = table[at + index(4)]
-        if kind == _RAMP:
-            value = center if math.isnan(value) else min(max(value, low), table[at + index(3)])
-        elif kind == _EQUALS:
-            value = 1.0 if value == low else 0.0
-        else:
-            value = 1.0 if math.isnan(value) else 0.0
-        out[j] = (value - center) * table[at + index(5)]
+def _exp(x: float) -> float:
+    """Within 2 units in the last place from −700 to 700, and held there.
+
+    The C library's cannot be vectorised, and takes most of a network's or a kernel's time.
+    """
+    x = -700.0 if x < -700 else 700.0 if x > 700 else x
+    shifted = x * _LOG2_E + _ROUNDER
+    power = shifted - _ROUNDER
+    rest, series = x - power * _LN2_HIGH - power * _LN2_LOW, 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    return float(
+        series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    )
+
+
+@inlined
+def _goes_right(value: float, sets: Array, number: float) -> np.uint64:
+    code = index(value) if 0 <= value < MISSING_CODE else index(MISSING_CODE)
+    word = sets[index(number) * index(SET_WORDS) + (code >> index(6))]
+    return index(index(1) - ((word >> (code & index(63))) & index(1)))
 
 
 @inlined
@@ -43,15 +77,12 @@ def _step(
 ) -> np.uint64:
     column, child = links[node, 0], links[node, 1]
     if categorical and column >= len(row):
-        value = row[index(column - len(row))]
-        code = index(value) if 0 <= value < MISSING_CODE else index(MISSING_CODE)
-        word = sets[index(cuts[node]) * index(SET_WORDS) + (code >> index(6))]
-        return index(child + index(1) - ((word >> (code & index(63))) & index(1)))
+        return index(child + _goes_right(row[index(column - len(row))], sets, cuts[node]))
     return index(index(child) + index(row[column] > cuts[node]))
 
 
 @kernel
-def _trees(
+def _walk(
     x: Floats,
     registers: Floats,
     target: int,
@@ -96,68 +127,145 @@ def _trees(
                         registers[r, column + index(j)] += values[leaf + index(j)]
 
 
+@inlined
+def _encode(x: Floats, column: int, cuts: Floats, sets: Array, codes: Array) -> None:
+    if column >= x.shape[1]:
+        for r in range(len(x)):
+            codes[r] = _goes_right(x[r, index(column - x.shape[1])], sets, cuts[0])
+        return
+    for r in range(len(x)):
+        codes[r] = 0
+    # A shift, which no compiler turns back into a branch that cannot be predicted.
+    for bit in range(int(math.log2(len(cuts))) - 1, -1, -1):
+        last = index((1 << bit) - 1)
+        for r in range(len(x)):
+            codes[r] += np.uint8(x[r, index(column)] > cuts[index(codes[r]) + last]) << bit
+
+
+@kernel
+def _sweep(
+    x: Floats, out: Floats, leaf_width: int, plan: Array, sets: Array, numbers: Floats
+) -> None:
+    count, trees = np.int64(plan[0]), np.int64(plan[1])
+    codes, at = np.zeros((count, _SWEPT_ROWS), np.uint8), np.empty(_SWEPT_ROWS, np.uint8)
+    sums = np.zeros((out.shape[1], _SWEPT_ROWS))
+    for first in range(0, len(x), _SWEPT_ROWS):
+        rows = x[first : first + _SWEPT_ROWS]
+        for c in range(count):
+            column, start, size = plan[2 + 3 * c], plan[3 + 3 * c], plan[4 + 3 * c]
+            _encode(rows, int(column), numbers[start : start + size], sets, codes[c])
+        for r in range(len(rows)):
+            for j in range(out.shape[1]):
+                sums[j, r] = out[first + r, j]
+        split = index(2 + 3 * (count + trees))
+        for tree in range(2 + 3 * count, 2 + 3 * (count + trees), 3):
+            for r in range(_SWEPT_ROWS):
+                at[r] = 0
+            for _ in range(plan[tree]):
+                here, left = np.uint8(plan[split]), np.uint8(plan[split + index(1)])
+                line, rank = index(plan[split + index(2)]), np.uint8(plan[split + index(3)])
+                for r in range(_SWEPT_ROWS):
+                    # Arithmetic, since a store under a mask would stall the next split's load.
+                    step = np.uint8(left - here + (codes[line, r] > rank))
+                    at[r] += step & np.uint8(-np.int8(at[r] == here))
+                split += index(4)
+            for j in range(leaf_width):
+                to, values = index(plan[tree + 1] + j), index(plan[tree + 2] + j)
+                for r in range(_SWEPT_ROWS):
+                    sums[to, r] += numbers[values + index(at[r]) * index(leaf_width)]
+        for r in range(len(rows)):
+            for j in range(out.shape[1]):
+                out[first + r, j] = sums[j, r]
+
+
 @kernel
 def _add(
     registers: Floats, target: int, width: int, source: int, size: int, weights: Floats
 ) -> None:
-    for r in range(len(registers)):
-        row = registers[r]
-        if width < 8:
-            for j in range(width):
-                total = 0.0
-                for i in range(size):
-                    total += row[index(source + i)] * weights[index(i * width + j)]
-                row[index(target + j)] += total
-            continue
-        out = row[target : target + width]
+    rows = len(registers)
+    if width < 8:
+        # Four sums at once, since each addition must wait for the one before it.
+        for j in range(width):
+            for r in range(rows):
+                a = b = c = d = 0.0
+                for i in range(0, size - 3, 4):
+                    at, by = index(source + i), index(i * width + j)
+                    a += registers[r, at] * weights[by]
+                    b += registers[r, at + index(1)] * weights[by + index(width)]
+                    c += registers[r, at + index(2)] * weights[by + index(2 * width)]
+                    d += registers[r, at + index(3)] * weights[by + index(3 * width)]
+                for i in range(size - size % 4, size):
+                    a += registers[r, index(source + i)] * weights[index(i * width + j)]
+                registers[r, index(target + j)] += (a + b) + (c + d)
+        return
+    out = np.empty(width)
+    for r in range(rows):
+        for j in range(width):
+            out[j] = registers[r, index(target + j)]
         for i in range(0, size - 3, 4):
-            a, b = row[index(source + i)], row[index(source + i + 1)]
-            c, d = row[index(source + i + 2)], row[index(source + i + 3)]
-            w = weights[i * width :]
+            a, b = registers[r, index(source + i)], registers[r, index(source + i + 1)]
+            c, d = registers[r, index(source + i + 2)], registers[r, index(source + i + 3)]
             for j in range(width):
-                first = a * w[j] + b * w[index(width + j)]
-                out[j] += first + (c * w[index(2 * width + j)] + d * w[index(3 * width + j)])
+                by = index(i * width + j)
+                first = a * weights[by] + b * weights[by + index(width)]
+                out[j] += first + (
+                    c * weights[by + index(2 * width)] + d * weights[by + index(3 * width)]
+                )
         for i in range(size - size % 4, size):
-            a = row[index(source + i)]
+            a = registers[r, index(source + i)]
             for j in range(width):
                 out[j] += a * weights[index(i * width + j)]
+        for j in range(width):
+            registers[r, index(target + j)] = out[j]
 
 
-@inlined
-def _link(source: Floats, out: Floats, curve: int, low: float, high: float) -> None:
-    for j in range(len(out)):
-        out[j] = min(max(source[j], low), high)
+@kernel
+def _link(
+    registers: Floats, target: int, width: int, source: int, curve: int, table: Floats
+) -> None:
+    """Through one long vector, whatever the width, so that the curve is vectorised."""
+    low, high, rows = table[0], table[1], len(registers)
+    values = np.empty(rows * width)
+    for r in range(rows):
+        for j in range(width):
+            values[index(r * width + j)] = min(max(registers[r, index(source + j)], low), high)
     if curve == _SIGMOID:
-        for j in range(len(out)):
-            out[j] = 1.0 / (1.0 + math.exp(-out[j]))
+        for at in range(len(values)):
+            values[at] = 1.0 / (1.0 + _exp(-values[at]))
     elif curve == _EXP:
-        for j in range(len(out)):
-            out[j] = math.exp(out[j])
+        for at in range(len(values)):
+            values[at] = _exp(values[at])
     elif curve == _ELU:
-        for j in range(len(out)):
-            out[j] = max(out[j], 0.0) + (math.exp(min(out[j], 0.0)) - 1.0)
+        for at in range(len(values)):
+            values[at] = values[at] if values[at] > 0 else _exp(values[at]) - 1.0
     elif curve == _SQRT:
-        for j in range(len(out)):
-            out[j] = math.sqrt(out[j])
-    elif curve == _UNIT_LENGTH:
-        squares = 1e-10
-        for j in range(len(out)):
-            squares += out[j] * out[j]
-        for j in range(len(out)):
-            out[j] /= math.sqrt(squares)
+        for at in range(len(values)):
+            values[at] = math.sqrt(values[at])
+    for r in range(rows):
+        factor = 1.0
+        if curve == _UNIT_LENGTH:
+            squares = 1e-10
+            for j in range(width):
+                squares += values[index(r * width + j)] ** 2
+            factor = 1 / math.sqrt(squares)
+        for j in range(width):
+            registers[r, index(target + j)] = factor * values[index(r * width + j)]
 
 
-@inlined
-def _radial(source: Floats, out: Floats, table: Floats) -> None:
-    for j in range(len(out)):
-        out[j] = 0.0
-    for i in range(len(source)):
-        value = source[i] * table[i]
-        centers = table[len(source) + i * len(out) :]
-        for j in range(len(out)):
-            out[j] += (value - centers[j]) * (value - centers[j])
-    for j in range(len(out)):
-        out[j] = math.exp(-0.5 * out[j])
+@kernel
+def _radial(
+    registers: Floats, target: int, width: int, source: int, size: int, table: Floats
+) -> None:
+    squares = np.empty(width)
+    for r in range(len(registers)):
+        for j in range(width):
+            squares[j] = 0.0
+        for i in range(size):
+            value, centers = registers[r, index(source + i)] * table[i], index(size + i * width)
+            for j in range(width):
+                squares[j] += (value - table[centers + index(j)]) ** 2
+        for j in range(width):
+            registers[r, index(target + j)] = _exp(-0.5 * squares[j])
 
 
 @kernel
@@ -203,7 +311,8 @@ def _put(sided: Floats, row: int, feature: int, value: float) -> None:
 @inlined
 def _block(rows: int, width: int, nodes: int) -> int:
     """The registers should fit in the cache, unless the trees do not: then rows share a load."""
-    return max(1, min(rows, 8192, 8 + (4 * nodes if nodes > 65536 else 32768) // width))
+    fitting = min(8192, (4 * nodes if nodes > 65536 else 32768) // width)
+    return max(1, min(rows, max(1, fitting // _SWEPT_ROWS) * _SWEPT_ROWS))
 
 
 @kernel
@@ -221,9 +330,12 @@ def _execute(
         operation, target, width = steps[s, 0], steps[s, 1], steps[s, 2]
         source, size, option = steps[s, 3], steps[s, 4], steps[s, 5]
         table = numbers[steps[s, 6] :]
-        if operation == TREES:
+        if operation == TREES and steps[s, 7] and len(sided) >= _WORTH_SWEEPING:
+            columns = registers[:, target : target + width]
+            _sweep(sided, columns, option, groups[steps[s, 7] :], sets, table)
+        elif operation == TREES:
             mine = groups[source : source + size]
-            _trees(sided, registers, target, option, mine, links, cuts, sets, table)
+            _walk(sided, registers, target, option, mine, links, cuts, sets, table)
         elif operation == ADD:
             _add(registers, target, width, source, size, table)
         elif operation == FILL:
@@ -239,17 +351,15 @@ def _execute(
                 for j in range(width):
                     left, right = registers[r, index(source + j)], registers[r, index(option + j)]
                     registers[r, index(target + j)] = left / right if table[0] else left * right
+        elif operation == BASIS:
+            _basis(sided, registers, target, width, table)
+        elif operation == LINK:
+            _link(registers, target, width, source, option, table)
+        elif operation == KERNEL:
+            _radial(registers, target, width, source, size, table)
         else:
             for r in range(len(registers)):
-                out, given = registers[r, target : target + width], registers[r, source:][:size]
-                if operation == BASIS:
-                    _basis(sided[r], out, table)
-                elif operation == LINK:
-                    _link(given, out, option, table[0], table[1])
-                elif operation == KERNEL:
-                    _radial(given, out, table)
-                else:
-                    out[0] = _little_bags(given, option)
+                registers[r, target] = _little_bags(registers[r, source : source + size], option)
 
 
 @kernel
@@ -323,15 +433,3 @@ def run_options(
                 user, choice = divmod(start + r, choices)
                 result[first + user, choice] = registers[r, answer]
     return result
-
-
-@kernel
-def subtree_maxima(feature: Array, child: Array, marks: Ints) -> Ints:
-    """For each node, the height of its subtree and then the largest of each mark on its splits."""
-    found = np.zeros((len(feature), 1 + marks.shape[1]), np.int64)
-    for node in range(len(feature) - 1, -1, -1):
-        if feature[node] >= 0:
-            for j in range(found.shape[1]):
-                below = max(found[child[node], j], found[child[node] + 1, j])
-                found[node, j] = max(below, marks[node, j - 1]) if j else below + 1
-    return found

@@ -1,12 +1,11 @@
 """Compiles a scorer into flat arrays, so that scoring it is a single call into the kernel."""
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from models.arrays import Array, Floats
-from models.scorers import machine
+from models.arrays import Array, Floats, Ints
+from models.scorers import layout, machine
 from models.scorers.nodes import (
-    MISSING_CODE,
     AtOptions,
     Basis,
     Kernel,
@@ -21,25 +20,8 @@ from models.scorers.nodes import (
 )
 from models.threads import available_cores, thread_map
 
-_WORTH_SHARING = 2e7  # operations: about 15 ms
-
-
-class _Pool:
-    """Arrays laid end to end."""
-
-    def __init__(self, dtype: DTypeLike) -> None:
-        self.parts: list[Array] = [np.empty(0, dtype)]
-        self.size = 0
-
-    def add(self, *arrays: ArrayLike) -> int:
-        start = self.size
-        for array in arrays:
-            self.parts.append(np.asarray(array, self.parts[0].dtype).ravel())
-            self.size += len(self.parts[-1])
-        return start
-
-    def joined(self) -> Array:
-        return np.concatenate(self.parts)
+_WORTH_SHARING = 4e7  # operations: about 15 ms
+_CHUNK_ROWS = 16_384
 
 
 class _Compiler:
@@ -55,24 +37,17 @@ class _Compiler:
         self.varying: set[Scorer] = set()
         # The registers that shared steps write and varying ones go on from.
         self.carried: set[int] = set()
-        self.numbers, self.cuts = _Pool(np.float64), _Pool(np.float64)
-        self.groups, self.links = _Pool(np.uint32), _Pool(np.uint32)
-        self.sets = _Pool(np.uint64)
+        self.numbers = layout.Pool(np.float64)
         # The columns of `AtOptions` nodes are worked out beforehand, and follow the features.
         self.copied = features
-        self.width = features + sum(node.width for node in nodes if isinstance(node, AtOptions))
+        width = features + sum(node.width for node in nodes if isinstance(node, AtOptions))
+        self.trees = layout.TreeLayout(width, known)
         for node in nodes:
             self._add(node)
 
     def arrays(self) -> tuple[Array, ...]:
-        return (
-            np.array([*self.steps[0], *self.steps[1]], np.int64),
-            self.numbers.joined(),
-            self.groups.joined(),
-            self.links.joined().reshape(-1, 3),
-            self.cuts.joined(),
-            self.sets.joined(),
-        )
+        steps = np.array([*self.steps[0], *self.steps[1]], np.int64)
+        return steps, self.numbers.joined(), *self.trees.arrays()
 
     def carry(self, node: Scorer) -> None:
         self.carried.update(range(self.register[node], self.register[node] + node.width))
@@ -92,8 +67,9 @@ class _Compiler:
             cost: float,
             *table: ArrayLike,
             varying: bool = varies,
+            sweep: int = 0,
         ) -> None:
-            step = (operation, target, width, *source, option, self.numbers.add(*table))
+            step = (operation, target, width, *source, option, self.numbers.add(*table), sweep)
             self.steps[varying].append(step)
             self.operations[varying] += cost
             if varying:
@@ -112,10 +88,15 @@ class _Compiler:
             case Trees():
                 self._check_features(node.feature, -1)
                 emit(machine.FILL, (0, 0), 0, 1, np.zeros(width))
-                leaves = node.values, np.zeros(leaf_width := node.values.shape[1])
-                for varies, groups, cost in self._lay_out(node):
-                    span = (self.groups.add(groups), groups.size)
-                    emit(machine.TREES, span, leaf_width, cost, *leaves, varying=varies)
+                for laid in self.trees.add(node):
+                    details = laid.walk, node.values.shape[1], laid.cost
+                    emit(
+                        machine.TREES,
+                        *details,
+                        *laid.numbers,
+                        varying=laid.varying,
+                        sweep=laid.sweep,
+                    )
             case Linear():
                 emit(machine.FILL, (0, 0), 0, 1, node.bias, varying=False)
                 ends = np.cumsum([size for _, size in sources], dtype=int)
@@ -141,45 +122,6 @@ class _Compiler:
     def _check_features(self, feature: Array, lowest: int) -> None:
         if np.any((feature < lowest) | (feature >= self.features)):
             raise ScorerError(f"The scorer reads a feature beyond the {self.features} given.")
-
-    def _lay_out(self, trees: Trees) -> list[tuple[bool, Array, float]]:
-        """Add the nodes. For the shared and the varying trees: groups of like depth, and a cost."""
-        first, count = self.cuts.size, len(trees.feature)
-        leaf, by_set = trees.feature < 0, trees.category_set >= 0
-        feature, left = trees.feature.astype(np.int64), trees.missing_left.astype(bool)
-        sided = 2 * self.width + 1
-        column = np.where(by_set, sided + feature, np.where(left, feature, self.width + feature))
-        child = first + np.where(leaf, np.arange(count), trees.child)
-        value = np.where(leaf, trees.child.astype(np.int64) * trees.values.shape[1], 0)
-        self.links.add(np.column_stack([np.where(leaf, 0, column), child, value]))
-
-        # The stand-in for a missing value, +∞, must be above every threshold.
-        cuts = np.minimum(trees.threshold, np.finfo(np.float64).max)
-        sets = trees.sets[trees.category_set[by_set]].astype(np.uint64)
-        missing_bit = np.uint64(1) << np.uint64(MISSING_CODE % 64)
-        sets[:, -1] = np.where(left[by_set], sets[:, -1] | missing_bit, sets[:, -1] & ~missing_bit)
-        cuts[by_set] = self.sets.add(sets) // sets.shape[1] + np.arange(len(sets))
-        self.cuts.add(np.where(leaf, np.inf, cuts))
-
-        # One more leaf, worth nothing, fills the last group.
-        self.links.add([0, first + count, trees.values.size])
-        self.cuts.add([np.inf])
-        marks = np.column_stack([by_set, feature >= self.known]).astype(np.int64)
-        maxima = machine.subtree_maxima(feature, trees.child.astype(np.int64), marks)
-        height, categorical, varying = maxima[trees.root].T
-        ranked = np.lexsort((height, categorical))
-
-        def grouped(order: Array) -> tuple[Array, float]:
-            def lanes(per_tree: Array, filler: int) -> Array:
-                spare = np.full(-len(order) % machine.LANES, filler)
-                return np.concatenate([per_tree[order], spare]).reshape(-1, machine.LANES)
-
-            depth = lanes(height, 0).max(axis=1)
-            parts = [depth, lanes(categorical, 0).max(axis=1), first + lanes(trees.root, count)]
-            cost = machine.LANES * float(np.sum(depth + trees.values.shape[1]))
-            return np.column_stack([*parts, lanes(trees.column, 0)]), cost
-
-        return [(bool(v), *grouped(ranked[varying[ranked] == v])) for v in np.unique(varying)]
 
 
 def _first_columns(x: Floats, features: int) -> Floats:
@@ -241,16 +183,27 @@ class Program:
         return machine.run(x, *self._arrays)
 
 
-def predict(scorer: Scorer, x: Floats) -> Floats:
-    """On every core, if there is enough to do."""
-    program = Program(scorer, x.shape[1])
-    if program.operations * len(x) < _WORTH_SHARING:
-        return program(x)
-    return np.concatenate(thread_map(program, np.array_split(x, 2 * available_cores())))
+def predict(scorer: Scorer, x: Floats, rows: Ints | None = None) -> Floats:
+    """Of all the rows or some, with no large copy; on every core, if there is enough to do."""
+    program, count = Program(scorer, x.shape[1]), len(x if rows is None else rows)
+    shared = program.operations * count >= _WORTH_SHARING
+    size = min(_CHUNK_ROWS, -(-count // (2 * available_cores()))) if shared else _CHUNK_ROWS
+    found = np.empty((count, scorer.width))
+
+    def fill(at: int) -> None:
+        part = slice(at, at + size)
+        found[part] = program(x[part] if rows is None else x.take(rows[part], axis=0))
+
+    if shared:
+        thread_map(fill, range(0, count, size))
+    else:
+        for at in range(0, count, size):
+            fill(at)
+    return found
 
 
 def warm_up() -> None:
     """Compile the kernels, or load them from the disk cache."""
     nothing = Linear(np.empty((0, 1)), np.zeros(1))
     predict(AtOptions(np.zeros((1, 1)), 1, inputs=(nothing,)), np.zeros((1, 1)))
-    machine.subtree_maxima(np.full(1, -1), np.zeros(1, np.int64), np.zeros((1, 2), np.int64))
+    layout.warm_up()

@@ -267,3 +267,33 @@ def test_options_agree_with_scoring_one_row_for_each(seed):
         scorer = load_scorers(dump_scorers({"s": algebra.at_options(response, options, 3)}))["s"]
         np.testing.assert_allclose(predict(scorer, x), expected, atol=1e-12)
         assert np.array_equal(predict(scorer, x[5:6]), predict(scorer, x)[5:6])
+
+
+@pytest.mark.parametrize("rows", [31, 32, 256, 700])
+def test_a_batch_agrees_with_lightgbm_and_with_single_rows_past_255_cuts_of_a_feature(rows):
+    rng = np.random.default_rng(rows)
+    x = np.column_stack([rng.normal(size=(6_000, 2)), rng.integers(0, 40, 6_000)])
+    y = np.sin(9 * x[:, 0]) + x[:, 1] * (x[:, 2] % 3) + rng.normal(size=6_000)
+    x[rng.random(x.shape) < 0.05] = np.nan
+    params = {"num_leaves": 100, "max_bin": 1_000, "min_data_in_leaf": 3, "verbosity": -1}
+    booster = lightgbm.train(params, lightgbm.Dataset(x, y, categorical_feature=[2]), 40)
+    scorer = Boosted(booster.model_to_string()).scorer(3)
+    trees = scorer.inputs[0]
+    cuts = np.unique(trees.threshold[(trees.feature == 0) & np.isfinite(trees.threshold)])
+    assert len(cuts) > 400
+    x[: rows // 2, 0] = rng.choice(cuts, rows // 2)
+    batch = Program(scorer, 3)(x[:rows])
+    np.testing.assert_allclose(batch[:, 0], booster.predict(x[:rows]), atol=1e-12)
+    assert np.array_equal(batch, np.vstack([*map(Program(scorer, 3), x[:rows, None])]))
+
+
+def test_the_exponential_is_as_exact_as_the_librarys():
+    x = (
+        np.random.default_rng(0).uniform(-1, 1, (30_000, 1))
+        * np.repeat([1e-3, 5, 700], 10_000)[:, None]
+    )
+    line = basis([(0, Column.RAMP, -np.inf, np.inf, 0, 1)])
+    np.testing.assert_allclose(predict(algebra.link(line, Curve.EXP), x), np.exp(x), rtol=5e-16)
+    assert predict(
+        algebra.link(line, Curve.SIGMOID), np.array([[-1e300], [1e300]])
+    ) == pytest.approx(np.array([[0], [1]]))
