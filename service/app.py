@@ -3,7 +3,8 @@
 import asyncio
 import gc
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
@@ -16,7 +17,7 @@ from service.http import health
 from service.http.conventions import refuse_unknown_query
 from service.http.description import describe_api
 from service.http.freshness import all_of, keep_fresh
-from service.http.gate import Gate
+from service.http.gate import Gate, Shortcut
 from service.http.problems import answer_with_problems
 from service.installation import open_installation
 from service.jobs import routes as jobs
@@ -28,8 +29,10 @@ from service.policies import routes as policies
 from service.registry import reports
 from service.registry.routes import registry_router
 from service.serving import routes as serving
+from service.serving.batch_process import BatchProcess
 from service.serving.catalog import Catalog
 from service.serving.desk import PATHS, Desk
+from service.serving.posts import answer_post
 from service.settings import Settings
 from service.training import routes as training
 from service.users import routes as users
@@ -57,19 +60,26 @@ def create_app() -> ASGIApp:
     configure_logs(settings.log_level)
     installation = open_installation(settings)
     keyring = Keyring(installation)
-    desk = Desk(Catalog(installation), UserCache(installation), DecisionLog(installation))
+    decision_log = DecisionLog(installation)
+    desk = Desk(Catalog(installation), UserCache(installation), decision_log.add)
+    batches = BatchProcess(settings, decision_log)
     refresh = all_of([keyring.refresh, desk.users.refresh, desk.catalog.refresh])
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        await desk.catalog.start()
-        await refresh()
-        # The libraries' objects never die; walking them in each full collection stalls requests.
-        gc.freeze()
-        watcher = asyncio.create_task(keep_fresh(refresh))
-        with desk.log.writing():
+        with ExitStack() as stack:
+            batches.start()
+            stack.callback(batches.stop)
+            await desk.catalog.start()
+            await refresh()
+            await batches.ready()
+            # The libraries' objects never die; walking them in each collection stalls requests.
+            gc.freeze()
+            stack.callback(
+                asyncio.create_task(keep_fresh(all_of([refresh, batches.revive]))).cancel
+            )
+            stack.enter_context(decision_log.writing())
             yield
-        watcher.cancel()
 
     app = FastAPI(
         title="tauserve",
@@ -84,13 +94,15 @@ def create_app() -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.installation, app.state.desk = installation, desk
+    app.state.decision_log = decision_log
     for router in _ROUTERS:
         app.include_router(router)
     answer_with_problems(app)
     describe_api(app)
     add_pages(app, keyring)
-    body_limits = dict.fromkeys(PATHS, serving.MAX_TABLE_BYTES) | {
-        "/datasets": int(settings.max_upload),
-        "/outcomes": loop.MAX_FEED_BYTES,
-    }
-    return Gate(app, keyring, dict.fromkeys(PATHS, desk.from_query), body_limits, refresh)
+    shortcuts: dict[tuple[str, str], Shortcut] = {("GET", "/curve"): desk.from_query}
+    for path in PATHS:
+        shortcuts["GET", path] = desk.from_query
+        shortcuts["POST", path] = partial(answer_post, desk, batches)
+    body_limits = {"/datasets": int(settings.max_upload), "/outcomes": loop.MAX_FEED_BYTES}
+    return Gate(app, keyring, shortcuts, body_limits, all_of([batches.note_change, refresh]))

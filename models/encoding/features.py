@@ -108,28 +108,29 @@ class RowEncoder:
     def __init__(self, features: Sequence[Feature]) -> None:
         self.features = tuple(features)
         self.names = frozenset(feature.name for feature in features)
-        self._plans = {
-            text: [(feature.name, feature.reader(text=text), feature) for feature in features]
-            for text in (False, True)
-        }
+        self._all = [
+            (j, feature, (feature.reader(text=False), feature.reader(text=True)))
+            for j, feature in enumerate(features)
+        ]
+        self._other_than_numbers = [step for step in self._all if step[1].type != "number"]
+        self._numbers = [feature.name for feature in features if feature.type == "number"]
 
     def encode(
         self, given: Mapping[str, object], stored: Mapping[str, object], *, text: bool
     ) -> tuple[list[float], list[Notice]]:
         """The request's values win over stored ones, which are typed as JSON is."""
-        row: list[float] = []
         notices: list[Notice] = []
-        for (name, read, feature), (_, read_stored, _) in zip(
-            self._plans[text], self._plans[False], strict=True
-        ):
-            if name in given:
-                value = given[name]
-            elif name in stored:
-                value, read = stored[name], read_stored
+        source = given or stored
+        row = values.plain_numbers([*map(source.get, self._numbers)], text=text and source is given)
+        steps, row = (self._all, []) if row is None else (self._other_than_numbers, row)
+        for j, feature, readers in steps:
+            if feature.name in given:
+                value, read = given[feature.name], readers[text]
+            elif feature.name in stored:
+                value, read = stored[feature.name], readers[False]
             else:
-                raise absent(
-                    n for n, _, _ in self._plans[text] if n not in given and n not in stored
-                )
+                present = given.keys() | stored.keys()
+                raise absent(one.name for one in self.features if one.name not in present)
             try:
                 encoded = read(value)
             except (ValueError, OverflowError):
@@ -142,7 +143,7 @@ class RowEncoder:
                 if feature.fill is not None:
                     encoded = feature.fill
                     notices.append(feature.filled())
-            row.append(encoded)
+            row.insert(j, encoded)
         if not self.names.issuperset(given):
             notices.append(unused(name for name in given if name not in self.names))
         return row, notices

@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 TRUE_WORDS = ("true", "yes")
 FALSE_WORDS = ("false", "no")
@@ -11,6 +12,8 @@ NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 SECONDS_PER_DAY = 86_400
 
 _NUMBER = re.compile(NUMBER)
+_NUMBER_CHARACTERS = re.compile(r"[0-9.eE+-]*")
+_PLAIN = frozenset({int, float})
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _TRUTH = dict.fromkeys((*TRUE_WORDS, "1", "1.0"), 1.0) | dict.fromkeys(
     (*FALSE_WORDS, "0", "0.0"), 0.0
@@ -53,6 +56,21 @@ def number_from_text(text: object) -> float:
     if not isinstance(text, str) or not _NUMBER.fullmatch(text.strip()):
         raise ValueError(text)
     return number(float(text))
+
+
+def plain_numbers(values: list[Any], *, text: bool) -> list[float] | None:
+    """All at once, which is several times quicker. None if any needs a closer look."""
+    try:
+        if (
+            _NUMBER_CHARACTERS.fullmatch("".join(values))
+            if text
+            else _PLAIN.issuperset(map(type, values))
+        ):
+            numbers = [*map(float, values)]
+            return numbers if math.isfinite(sum(numbers)) else None
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return None
 
 
 def truth(value: object) -> float:

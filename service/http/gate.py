@@ -1,12 +1,12 @@
 """The front of the server. Every request is authenticated, limited and counted here.
 
-A single decision is answered from here too, without the framework's routing and dependencies,
-which would take longer than the decision itself.
+Effects and decisions are answered from here too, without the framework's routing and dependencies,
+which would take longer than a decision itself.
 """
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from http import HTTPMethod
 from urllib.parse import urlencode
@@ -23,7 +23,9 @@ from service.errors import Problem
 from service.http.metrics import count_request
 from service.http.responses import respond, respond_with_problem
 
-Shortcut = Callable[[Scope], Awaitable[bytes]]
+# A body, its media type, and any more headers.
+Answer = tuple[bytes | memoryview, bytes, Sequence[tuple[bytes, bytes]]]
+Shortcut = Callable[[Scope, Receive], Awaitable[Answer]]
 BODY_LIMIT = 2**20
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class Gate:
         self,
         app: ASGIApp,
         keyring: Keyring,
-        shortcuts: Mapping[str, Shortcut],
+        shortcuts: Mapping[tuple[str, str], Shortcut],
         body_limits: Mapping[str, int],
         after_change: Callable[[], Awaitable[None]],
     ) -> None:
@@ -66,7 +68,7 @@ class Gate:
             return
         start, method, path = time.perf_counter(), scope["method"], scope["path"]
         headers = dict(scope["headers"])
-        shortcut = self.shortcuts.get(path) if method == "GET" else None
+        shortcut = self.shortcuts.get((method, path))
         try:
             if shortcut or not (path in PUBLIC_PATHS or path.startswith(PUBLIC_FOLDER)):
                 header = headers.get(b"authorization", b"")
@@ -74,7 +76,7 @@ class Gate:
                 scope["caller"] = caller
                 authorise(caller.role, method, path)
             if shortcut:
-                await respond(send, status := 200, await shortcut(scope))
+                await respond(send, status := 200, *await shortcut(scope, receive))
             else:
                 status = await self._forward(
                     scope, receive, send, int(headers.get(b"content-length", 0))
@@ -124,7 +126,7 @@ class Gate:
         # The route's pattern, since a path can hold a user's id.
         route = getattr(scope.get("route"), "path", "unmatched")
         count_request(method, route, status, seconds)
-        routine = route in self.shortcuts or route.startswith(("/health", "/metrics", "/static"))
+        routine = route.startswith(("/health", "/metrics", "/static"))
         fields = {"method": method, "route": route, "status": status, "seconds": round(seconds, 4)}
         fields["key"] = getattr(scope.get("caller"), "name", None)
         log.log(logging.DEBUG if routine else logging.INFO, "request", extra={"fields": fields})

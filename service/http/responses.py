@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 async def respond(
     send: Send,
     status: int,
-    body: bytes,
+    body: bytes | memoryview,
     media_type: bytes = JSON,
     more: Sequence[tuple[bytes, bytes]] = (),
 ) -> None:

@@ -1,11 +1,12 @@
 """Decisions wait in memory, and a thread writes them in batches."""
 
+import asyncio
 import itertools
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Connection
@@ -24,6 +25,7 @@ _EXPIRY_SECONDS = 600
 _LAST_TRIES = 5
 # The columns of `draws`, in order.
 Draw = tuple[str, str, str, float, int, bytes, bytes, str | None]
+Record = Callable[[Draw], None]
 log = logging.getLogger(__name__)
 
 
@@ -56,10 +58,10 @@ class DecisionLog:
         else:
             DROPPED_DECISIONS.inc()
 
-    def make_room(self) -> None:
+    async def make_room(self) -> None:
         """For a large batch, which must wait for the database rather than overflow."""
         if len(self._waiting) > MAX_WAITING // 2:
-            self._try_to_flush()
+            await asyncio.to_thread(self._try_to_flush)
 
     def flush(self) -> None:
         """Write what was waiting when called. What cannot be written stays."""

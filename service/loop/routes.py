@@ -22,7 +22,7 @@ Version = Annotated[int, Field(ge=1, lt=2**31)]
 
 def flush_log(request: Request) -> None:
     """Whoever asked this process for a decision finds it in the logs at once."""
-    request.app.state.desk.log.flush()
+    request.app.state.decision_log.flush()
 
 
 class Receipt(BaseModel):

@@ -16,7 +16,7 @@ import numpy as np
 
 from models.arrays import Floats, Ints
 from models.decision import best_arms, best_doses, policy_arms
-from service.loop.log import DecisionLog
+from service.loop.log import Record
 from service.serving.offer import Offer
 from service.serving.questions import (
     Asked,
@@ -137,7 +137,7 @@ class PolicyDecisions:
     served: ServedPolicy
     question: PolicyQuestion
     offer: Offer
-    log: DecisionLog | None
+    record: Record | None
     row_type: ClassVar[type[User]] = PolicyUser
 
     @property
@@ -185,11 +185,11 @@ class PolicyDecisions:
 Answerer = Effects | Decisions | PolicyDecisions
 
 
-def answerer(served: Served, question: Asked, log: DecisionLog | None = None) -> Answerer:
+def answerer(served: Served, question: Asked, record: Record | None = None) -> Answerer:
     offer = served.offer
     if isinstance(served, ServedPolicy):
         assert isinstance(question, PolicyQuestion)
-        return PolicyDecisions(served, question, offer, log)
+        return PolicyDecisions(served, question, offer, record)
     if isinstance(question, DecideQuestion) and question.unseen:
         offer = served.every_combination
     elif offer.combinations and question.arms is not None:

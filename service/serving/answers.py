@@ -1,13 +1,13 @@
 """From users' features to answers. Every route passes through here, so all give the same one."""
 
 import math
-from collections import Counter
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from models.arrays import Floats
 from models.errors import InputError, Notice
@@ -15,16 +15,19 @@ from service.errors import as_problem
 from service.http.metrics import decisions
 from service.serving.answerers import Answerer, Scored
 from service.serving.offer import unseen_notice
-from service.serving.questions import Prices, User
+from service.serving.questions import User, UserId
 from service.serving.recording import log_decisions
 from service.users.store import unknown_user
 
 Features = Mapping[str, Any]
-Row = User | InputError
+# A user's id, features and own terms.
+Row = tuple[str | None, Features, dict[str, Any]] | InputError
 NO_FEATURES: Features = {}
 # Past this, an effect times a price could overflow.
 LARGEST_EFFECT = 1e290
-_OWN_TERMS = frozenset({*Prices.model_fields, "dose"})
+NO_TERMS: dict[str, Any] = {}
+_PLAIN_FIELDS = frozenset(User.model_fields)
+_read_user_id = TypeAdapter(UserId, config=User.model_config).validator.validate_python
 
 
 def out_of_range() -> InputError:
@@ -115,10 +118,23 @@ class Batch:
 
 def read_rows(answerer: Answerer) -> list[Row]:
     def read(row: object) -> Row:
+        # The usual row has nothing that needs a model of its own, which would double its time.
+        if type(row) is dict and _PLAIN_FIELDS.issuperset(row):
+            features = row.get("features", NO_FEATURES)
+            if type(features) is dict:
+                if "user_id" not in row:
+                    return None, features, NO_TERMS
+                try:
+                    return _read_user_id(row["user_id"]), features, NO_TERMS
+                except ValidationError:
+                    pass
         try:
-            return answerer.row_type.model_validate(row)
+            user = answerer.row_type.model_validate(row)
         except ValidationError as error:
             return as_problem(error)
+        given = ((name, getattr(user, name)) for name in user.model_fields_set - _PLAIN_FIELDS)
+        own = {name: value for name, value in given if value is not None}
+        return user.user_id, user.features or NO_FEATURES, own
 
     question = answerer.question
     if question.user_id is not None or question.features is not None:
@@ -126,39 +142,44 @@ def read_rows(answerer: Answerer) -> list[Row]:
     return [read(row) for row in question.rows or ()]
 
 
-def _own_terms(row: Row) -> dict[str, Any]:
-    given = () if isinstance(row, InputError) else _OWN_TERMS.intersection(row.model_fields_set)
-    return {name: value for name in given if (value := getattr(row, name)) is not None}
+def users_to_look_up(answerer: Answerer, rows: Sequence[Row]) -> list[str]:
+    names = answerer.served.encoder.names
+    return [
+        row[0] for row in rows if isinstance(row, tuple) and row[0] and not names.issubset(row[1])
+    ]
 
 
-def _usual_terms(answerer: Answerer, rows: Sequence[Row]) -> list[float] | None:
+def _usual_terms(answerer: Answerer, any_own: bool) -> list[float] | None:
     """The request's terms, if they are whole. A fault that no row could mend fails it."""
     try:
         return answerer.terms({})
     except InputError as error:
-        if error.code.endswith("_required") and any(map(_own_terms, rows)):
+        if error.code.endswith("_required") and any_own:
             return None
         raise
 
 
 def encode_rows(answerer: Answerer, rows: Sequence[Row], stored: Mapping[str, Features]) -> Batch:
-    usual = _usual_terms(answerer, rows)
-    filler = answerer.no_terms() if usual is None else usual
-    x = np.zeros((len(rows), len(answerer.served.encoder.features)))
-    users = [None if isinstance(row, InputError) else row.user_id for row in rows]
-    batch = Batch(x, users, [filler] * max(len(rows), 1))
+    any_own = any(isinstance(row, tuple) and row[2] for row in rows)
+    usual, width = _usual_terms(answerer, any_own), len(answerer.served.encoder.features)
+    terms = [answerer.no_terms() if usual is None else usual] * (len(rows) if any_own else 1)
+    users = [row[0] if isinstance(row, tuple) else None for row in rows]
+    batch, cells = Batch(np.empty(0), users, terms), array("d")
     for at, row in enumerate(rows):
         try:
             if isinstance(row, InputError):
                 raise row
-            given, known = row.features or NO_FEATURES, stored.get(row.user_id or "")
-            x[at], notices = encode_user(answerer, row.user_id, given, known, False)
+            user_id, given, own = row
+            known = stored.get(user_id) if user_id else None
+            encoded, notices = encode_user(answerer, user_id, given, known, False)
             if notices:
                 batch.notices[at], batch.altered[at] = notices, {**(known or {}), **given}
-            if (own := _own_terms(row)) or usual is None:
-                batch.terms[at] = answerer.terms(own)
+            if own or usual is None:
+                terms[at] = answerer.terms(own)
         except InputError as error:
-            batch.errors[at] = error
+            batch.errors[at], encoded = error, [0.0] * width
+        cells.fromlist(encoded)
+    batch.x = np.frombuffer(cells).reshape(len(rows), width)
     return batch
 
 
@@ -176,6 +197,4 @@ def answer_rows(
             result["warnings"] = batch.notices[at] + result.get("warnings", [])
         answers.append(result)
     log_decisions(answerer, batch.x, batch.users, scored, batch.altered, batch.errors)
-    for arm, count in Counter(answer["arm"] for answer in answers if "arm" in answer).items():
-        decisions(answerer.served.name, arm).inc(count)
     return answerer.served.heading | {"results": answers}

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 
+from pydantic import ValidationError
+
 from models import decision
 from models.errors import InputError
 from models.scorers import program
@@ -16,6 +18,7 @@ from service.serving.served import Served, ServedModel, ServedPolicy
 
 # A kind, a reference, an outcome and a learner, as a request gives them.
 Wanted = tuple[Kind, str, str | None, str | None]
+_DAMAGED = (ScorerError, ValidationError)
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +51,7 @@ class Catalog:
             if alias == LIVE and self._bytes() < self._capacity / 2:
                 try:
                     await self.get((kind, name, None, None))
-                except ScorerError:
+                except _DAMAGED:
                     log.exception("cannot load a live version", extra={"fields": {kind: name}})
 
     async def refresh(self) -> None:
@@ -69,7 +72,7 @@ class Catalog:
         except InputError:
             # The alias is gone, or its new version lacks this outcome or learner.
             self._loaded.pop(wanted, None)
-        except ScorerError:
+        except _DAMAGED:
             self._damaged.add(str(target))
             log.exception(
                 "cannot load a version; the one before serves on",

@@ -2,104 +2,129 @@
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import orjson
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 
 from models.errors import InputError
-from service.http.metrics import decisions
-from service.loop.log import DecisionLog
+from service.http.gate import Answer
+from service.loop.log import Record
 from service.serving import answers, tables
 from service.serving.answerers import Answerer, Effects, answerer
 from service.serving.answers import Features
 from service.serving.catalog import Catalog, Wanted
 from service.serving.curves import answer_curves
 from service.serving.query import read_query
-from service.serving.questions import Asked, PolicyQuestion, User, read_question
+from service.serving.questions import Asked, PolicyQuestion, read_question
 from service.serving.table_bodies import read_body, write_body
 from service.users.cache import UserCache
 
-Result = TypeVar("Result")
 PATHS = ("/effect", "/decide")
-# A smaller body is answered in less time than a thread takes to wake.
-_INLINE_BYTES = 4_096
-_INLINE_OPTIONS = 500
+JSON = "application/json"
+# Past these, work would hold up the event loop for longer than a thread takes to wake.
+INLINE_BYTES, _INLINE_OPTIONS = 4_096, 500
+_THREADED_BYTES = 2**21
+Body = bytes | memoryview
+
+
+class Order(NamedTuple):
+    """A POST, but for its body."""
+
+    path: str
+    query: bytes
+    media_type: str
+
+
+class Reply(NamedTuple):
+    body: Body
+    headers: Mapping[str, str] = {}
+    # A batch's decisions, by model and arm, which the process that keeps the metrics counts.
+    decided: Mapping[tuple[str, str], int] = {}
 
 
 class Desk:
-    def __init__(self, catalog: Catalog, users: UserCache, log: DecisionLog) -> None:
-        self.catalog, self.users, self.log = catalog, users, log
+    def __init__(self, catalog: Catalog, users: UserCache, record: Record | None) -> None:
+        self.catalog, self.users, self._record = catalog, users, record
 
-    async def _answerer(self, question: Asked) -> Answerer:
+    async def _answerer(self, question: Asked, record: Record | None) -> Answerer:
         if isinstance(question, PolicyQuestion):
             policy = await self.catalog.get(("policy", question.policy, None, None))
-            return answerer(policy, question, self.log)
+            return answerer(policy, question, record or self._record)
         wanted: Wanted = "model", question.model, question.outcome, question.learner
         return answerer(await self.catalog.get(wanted), question)
 
     async def _one(
-        self, question: Asked, given: Features, *, text: bool, curves: bool = False
+        self, answering: Answerer, given: Features, *, text: bool, curves: bool = False
     ) -> bytes:
-        answering, stored = await self._answerer(question), None
-        if question.user_id is not None and not answering.served.encoder.names.issubset(given):
-            stored = await self.users.one(question.user_id)
+        user_id, stored = answering.question.user_id, None
+        if user_id is not None and not answering.served.encoder.names.issubset(given):
+            stored = await self.users.one(user_id)
         if curves and isinstance(answering, Effects):
             return orjson.dumps(answer_curves(answering, given, stored))
         if len(answering.offer.options) > _INLINE_OPTIONS:
-            answer = await asyncio.to_thread(
-                answers.answer_one, answering, given, stored, text=text
+            return orjson.dumps(
+                await asyncio.to_thread(answers.answer_one, answering, given, stored, text=text)
             )
-            return orjson.dumps(answer)
         return orjson.dumps(answers.answer_one(answering, given, stored, text=text))
 
-    async def from_query(self, scope: Scope) -> bytes:
+    async def from_query(self, scope: Scope, _: Receive) -> Answer:
         fields, given = read_query(scope["query_string"])
-        question = read_question(path := scope["path"], fields)
-        return await self._one(question, given, text=True, curves=path == "/curve")
+        answering = await self._answerer(read_question(path := scope["path"], fields), None)
+        body = await self._one(answering, given, text=True, curves=path == "/curve")
+        return body, b"application/json", ()
 
-    async def from_json(self, path: str, body: bytes) -> bytes:
-        async def run(work: Callable[[], Result]) -> Result:
-            return work() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(work)
-
-        question = await run(lambda: read_question(path, _parse(body)))
+    async def from_body(self, order: Order, body: Body, record: Record | None = None) -> Reply:
+        if order.media_type != JSON:
+            return await self._from_table(order, body, record)
+        question = read_question(order.path, _parse(body))
+        answering = await self._answerer(question, record)
         if question.rows is None:
-            return await self._one(question, question.features or {}, text=False)
-        answering = await self._answerer(question)
-        rows = await run(lambda: answers.read_rows(answering))
-        ids = (row.user_id for row in rows if isinstance(row, User) and row.user_id)
-        stored = await self.users.many(ids)
-        return await run(lambda: orjson.dumps(answers.answer_rows(answering, rows, stored)))
+            return Reply(await self._one(answering, question.features or {}, text=False))
+        rows = answers.read_rows(answering)
+        stored = await self.users.many(answers.users_to_look_up(answering, rows))
 
-    async def from_table(
-        self, scope: Scope, body: bytes, media_type: str
-    ) -> tuple[bytes, dict[str, str]]:
-        """The answer, and headers for what concerns all of its rows."""
-        fields, _ = read_query(scope["query_string"], features=False)
+        def work() -> Reply:
+            answer = answers.answer_rows(answering, rows, stored)
+            arms = Counter(result.get("arm") for result in answer["results"])
+            return Reply(orjson.dumps(answer), {}, _decided(answering, arms.items()))
+
+        heavy = (
+            len(body) > _THREADED_BYTES
+            or len(rows) * len(answering.offer.options) > 20 * _INLINE_OPTIONS
+        )
+        return await asyncio.to_thread(work) if heavy else work()
+
+    async def _from_table(self, order: Order, body: Body, record: Record | None) -> Reply:
+        """The headers have what concerns all of the rows."""
+        fields, _ = read_query(order.query, features=False)
         if "user_id" in fields:
             raise InputError("invalid_request", "With a table, `user_id` is one of its columns.")
-        answering = await self._answerer(read_question(scope["path"], fields))
+        answering = await self._answerer(read_question(order.path, fields), record)
 
-        def work() -> tuple[bytes, dict[str, str]]:
-            table = read_body(body, media_type)
+        def work() -> Reply:
+            table = read_body(body, order.media_type)
             answer = tables.answer_table(answering, table, self.users.read)
-            if "arm" in answer.columns:
-                for arm, count in answer["arm"].drop_nulls().value_counts().iter_rows():
-                    decisions(answering.served.name, arm).inc(count)
+            arms = answer["arm"].value_counts().rows() if "arm" in answer.columns else []
             about = answering.served.heading | {"warning": tables.unused_columns(answering, table)}
             headers = {
                 f"Tauserve-{name.replace('_', '-')}": quote(str(value), " ',:")
                 for name, value in about.items()
                 if value is not None
             }
-            return write_body(answer, media_type), headers
+            return Reply(write_body(answer, order.media_type), headers, _decided(answering, arms))
 
         return await asyncio.to_thread(work)
 
 
-def _parse(body: bytes) -> Any:
+def _decided(answering: Answerer, arms: Iterable[tuple[Any, ...]]) -> dict[tuple[str, str], int]:
+    return {(answering.served.name, arm): count for arm, count in arms if arm is not None}
+
+
+def _parse(body: Body) -> Any:
     try:
         return orjson.loads(body)
     except json.JSONDecodeError as error:

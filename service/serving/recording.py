@@ -11,8 +11,6 @@ from models.encoding.features import Feature, is_blank
 from models.encoding.values import label
 from service.serving.answerers import Answerer, PolicyDecisions, Scored, UserIds
 
-_ROWS_BETWEEN_CHECKS = 50_000
-
 
 def _as_given(
     features: Sequence[Feature], row: Floats, given: Mapping[str, object]
@@ -37,7 +35,7 @@ def log_decisions(
     failed: Container[int] = (),
 ) -> None:
     """`altered` has the features of the rows that were encoded with a warning."""
-    if not isinstance(answerer, PolicyDecisions) or (log := answerer.log) is None:
+    if not isinstance(answerer, PolicyDecisions) or (record := answerer.record) is None:
         return
     assert scored.decision_id is not None
     assert scored.option is not None
@@ -50,8 +48,6 @@ def log_decisions(
         if at in altered:
             row, unseen = _as_given(served.card.features, row, altered[at])
         numbers = scored.chances[at].tobytes(), row.tobytes()
-        log.add(
+        record(
             (users[at] or "", scored.decision_id[at], served.source, now, choice, *numbers, unseen)
         )
-        if (at + 1) % _ROWS_BETWEEN_CHECKS == 0:
-            log.make_room()

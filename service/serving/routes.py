@@ -1,25 +1,20 @@
-"""The serving routes, and their description. The gate answers the GETs before they get here."""
+"""The serving routes, and their description. The gate itself answers all but /scores."""
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from models.errors import InputError, Notice
+from models.errors import Notice
 from service.http.conventions import Installed, Note
-from service.http.gate import too_large
 from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
-from service.serving.desk import Desk
 from service.serving.query import query_documentation
 from service.serving.questions import CurveQuestion, DecideQuestion, EffectQuestion, PolicyQuestion
 from service.serving.scores import ScoresSpec, scored_batches
 from service.serving.tables import ARROW, PARQUET
 
-MAX_JSON_BYTES = 64 * 2**20
-MAX_TABLE_BYTES = 2**30
 router = APIRouter(tags=["effects and decisions"])
-_NO_STORE = {"Cache-Control": "no-store"}
 _TABLES = {kind: {"schema": {"type": "string", "format": "binary"}} for kind in (ARROW, PARQUET)}
 
 
@@ -84,29 +79,8 @@ class ManyDecisions(DecisionHeading):
     results: list[Decision | BadRow]
 
 
-async def _get(request: Request) -> Response:
-    answer = await request.app.state.desk.from_query(request.scope)
-    return Response(answer, media_type="application/json", headers=_NO_STORE)
-
-
-async def _post(request: Request) -> Response:
-    desk: Desk = request.app.state.desk
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type in _TABLES:
-        answer, headers = await desk.from_table(request.scope, await request.body(), media_type)
-        return Response(answer, media_type=media_type, headers=headers | _NO_STORE)
-    if request.scope["query_string"]:
-        raise InputError(
-            "invalid_request",
-            f"With JSON the fields go in the body. A table is sent as {ARROW} or {PARQUET}.",
-        )
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_JSON_BYTES:
-            raise too_large(MAX_JSON_BYTES)
-    answer = await desk.from_json(request.scope["path"], bytes(body))
-    return Response(answer, media_type="application/json", headers=_NO_STORE)
+def _answered_by_the_gate() -> None:
+    """These routes are here for the OpenAPI document, and for the 405 of any other method."""
 
 
 def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str, Any]) -> None:
@@ -116,7 +90,7 @@ def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str,
     name = path.strip("/")
     router.add_api_route(
         path,
-        _get,
+        _answered_by_the_gate,
         name=name,
         summary=f"{summary}, for one user",
         description="Give `user_id`, features as `x.NAME=value` (empty if missing), or both.",
@@ -132,7 +106,7 @@ def _add_routes(path: str, summary: str, one: Any, many: Any, example: dict[str,
     }
     router.add_api_route(
         path,
-        _post,
+        _answered_by_the_gate,
         methods=["POST"],
         name=name,
         summary=f"{summary}, for a batch",
@@ -156,9 +130,10 @@ _add_routes(
 )
 router.add_api_route(
     "/curve",
-    _get,
+    _answered_by_the_gate,
     name="curve",
     summary="The effect at every dose on offer, for one user",
+    description="Give `user_id`, features as `x.NAME=value` (empty if missing), or both.",
     response_model=Curves,
     openapi_extra=query_documentation([CurveQuestion], {"model": "spring", "user_id": "42"}),
 )

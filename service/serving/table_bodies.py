@@ -37,12 +37,12 @@ def _follow(flat: memoryview, table: int, field: int) -> int | None:
     return (offset and table + offset + struct.unpack_from("<I", flat, table + offset)[0]) or None
 
 
-def _unpacked_sizes(body: bytes) -> Iterator[int]:
+def _unpacked_sizes(body: bytes | memoryview) -> Iterator[int]:
     """A compressed buffer starts with its full size, which PyArrow would allocate unasked.
 
     The fields' numbers are those of Message.fbs in Arrow's format.
     """
-    for message in pa.ipc.MessageReader.open_stream(body):
+    for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(body)):
         flat = memoryview(message.metadata)
         batch = _follow(flat, struct.unpack_from("<I", flat)[0], 2)
         if batch and message.type == "dictionary":
@@ -55,7 +55,7 @@ def _unpacked_sizes(body: bytes) -> Iterator[int]:
             yield max(struct.unpack_from("<q", message.body, start)[0], 0) if size else 0
 
 
-def _read_parquet(body: bytes) -> pa.Table:
+def _read_parquet(body: bytes | memoryview) -> pa.Table:
     metadata = pyarrow.parquet.read_metadata(pa.BufferReader(body))
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     unpacked = sum(group.total_byte_size for group in groups)
@@ -65,16 +65,16 @@ def _read_parquet(body: bytes) -> pa.Table:
     return pyarrow.parquet.ParquetFile(pa.BufferReader(body), read_dictionary=texts).read()
 
 
-def _read_arrow(body: bytes) -> pa.Table:
+def _read_arrow(body: bytes | memoryview) -> pa.Table:
     _refuse_if_large(0, 0, sum(_unpacked_sizes(body)))
-    reader, batches, rows = pa.ipc.open_stream(body), [], 0
+    reader, batches, rows = pa.ipc.open_stream(pa.py_buffer(body)), [], 0
     for batch in reader:
         _refuse_if_large(rows := rows + batch.num_rows, batch.num_columns, 0)
         batches.append(batch)
     return pa.Table.from_batches(batches, reader.schema)
 
 
-def read_body(body: bytes, media_type: str) -> pl.DataFrame:
+def read_body(body: bytes | memoryview, media_type: str) -> pl.DataFrame:
     try:
         table = _read_parquet(body) if media_type == PARQUET else _read_arrow(body)
         table.validate(full=True)

@@ -10,14 +10,15 @@ from models.encoding.features import unused
 from service.serving.answerers import Answerer, PolicyDecisions
 from service.serving.answers import (
     LARGEST_EFFECT,
+    NO_TERMS,
     Batch,
     Features,
+    Row,
     encode_rows,
     out_of_range,
     shown_columns,
     user_required,
 )
-from service.serving.questions import User
 from service.serving.recording import log_decisions
 
 ARROW = "application/vnd.apache.arrow.stream"
@@ -42,13 +43,12 @@ def _with_stored_users(
 ) -> tuple[Batch, pl.Series]:
     ids, names = _user_ids(table), answerer.served.encoder.names
     given = {column.name: column.to_list() for column in table if column.name in names}
-    rows = [
+    rows: list[Row] = [
         # In a table, NaN is a missing value.
-        User.model_construct(
-            user_id=user_id,
-            features={
-                name: v if (v := values[at]) == v else None for name, values in given.items()
-            },
+        (
+            user_id,
+            {name: v if (v := cells[at]) == v else None for name, cells in given.items()},
+            NO_TERMS,
         )
         for at, user_id in enumerate(ids)
     ]

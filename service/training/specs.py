@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyarrow
 from pydantic import ConfigDict, Field
 
 from models.errors import InputError, Notice, listed
@@ -46,6 +47,8 @@ def training_problem(
 ) -> tuple[Problem, list[Notice]]:
     columns = needed_columns(spec, column_names(installation, spec.dataset))
     problem, notices = build_problem(read_table(installation, spec.dataset, columns), spec)
+    # The table is gone, but its allocator would keep the room for as long as the job runs.
+    pyarrow.default_memory_pool().release_unused()
     spec.candidates(problem, problem.outcomes[0])
     return problem, notices
 

@@ -2,12 +2,12 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 from service.jobs.queue import MAX_QUEUED
+from tests.backends import spawned_by
 from tests.server import Server, assert_problem, eventually
 from tests.service.conftest import shop_spec, shop_table
 
@@ -28,14 +28,8 @@ def running(server, spec):
 
 
 def job_process(server):
-    children = [
-        pid
-        for task in Path(f"/proc/{server.process.pid}/task").iterdir()
-        for pid in (task / "children").read_text().split()
-    ]
-    return next(
-        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    )
+    """It runs at a lower priority than the batch process does."""
+    return max(spawned_by(server.process), key=lambda process: process.nice()).pid
 
 
 def test_a_version_reports_what_the_experiment_showed(server, shop, dataset):

@@ -1,4 +1,5 @@
 import io
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import polars as pl
 import pyarrow as pa
@@ -6,7 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from service.serving.tables import ARROW, PARQUET
-from tests.server import assert_problem
+from tests.backends import spawned_by
+from tests.server import assert_problem, eventually
 from tests.service.conftest import shop_spec, shop_table
 
 PERSUADABLE = {"segment": "persuadable", "age": 34}
@@ -259,3 +261,18 @@ def test_a_compressed_table_is_judged_by_its_unpacked_size(server, shop, media_t
 
     assert post(64, "loyal").status_code == 200
     assert_problem(post(64, "x" * 2**20), 413, "too_many_rows", "unpacked")
+
+
+def test_single_decisions_go_on_while_the_batch_process_is_stuck_and_it_is_replaced(server, shop):
+    batches = min(spawned_by(server.process), key=lambda process: process.nice())
+    user = {"segment": "loyal", "age": 30}
+    body = {"model": shop, "rows": [{"features": user}] * 500}
+    batches.suspend()
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(server.post, "/effect", json=body)
+        single = server.ok("POST", "/effect", json={"model": shop, "features": user})
+        assert not wait([stuck], 0.5).done
+        batches.kill()
+        assert_problem(stuck.result(), 503, "out_of_memory")
+    eventually(lambda: server.post("/effect", json=body).is_success, 60)
+    assert server.ok("POST", "/effect", json=body)["results"][-1]["effects"] == single["effects"]

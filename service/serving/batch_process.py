@@ -1,0 +1,173 @@
+"""Batches are answered in a process of their own, beside each serving process.
+
+On a thread, parsing one would hold the GIL, and every single decision would wait for it. Each batch
+gets a pair of sockets, over which the two processes send pickled notes and raw bodies.
+"""
+
+import asyncio
+import gc
+import logging
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from service.errors import Problem, as_problem
+from service.http.freshness import all_of, keep_fresh
+from service.installation import open_installation
+from service.logs import configure_logs
+from service.loop.log import DecisionLog, Draw
+from service.serving.catalog import Catalog
+from service.serving.desk import Desk, Order, Reply
+from service.settings import Settings
+from service.users.cache import UserCache
+
+_SIZES = struct.Struct("<QQ")
+_BUFFER_BYTES = 2**20
+# Few enough that unpickling them holds up no request.
+_DRAWS_PER_NOTE = 500
+log = logging.getLogger(__name__)
+
+
+async def _send(link: socket.socket, note: object, body: Sequence[Any] = ()) -> None:
+    pickled, loop = pickle.dumps(note), asyncio.get_running_loop()
+    for part in (_SIZES.pack(len(pickled), sum(map(len, body))) + pickled, *body):
+        await loop.sock_sendall(link, part)
+
+
+async def _read(link: socket.socket, size: int) -> memoryview:
+    whole = rest = np.empty(size, np.uint8).data
+    while rest:
+        if not (count := await asyncio.get_running_loop().sock_recv_into(link, rest)):
+            raise ConnectionResetError
+        rest = rest[count:]
+    return whole
+
+
+async def _receive(link: socket.socket) -> tuple[Any, memoryview]:
+    note_size, body_size = _SIZES.unpack(await _read(link, _SIZES.size))
+    return pickle.loads(await _read(link, note_size)), await _read(link, body_size)
+
+
+class BatchProcess:
+    def __init__(self, settings: Settings, decision_log: DecisionLog) -> None:
+        self._settings, self._log = settings, decision_log
+        # Counts the changes made through this process, which the next batch must show.
+        self._changes = 0
+
+    def start(self) -> None:
+        self._door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        context = multiprocessing.get_context("spawn")
+        self._process = context.Process(target=_main, args=(self._settings, theirs), daemon=True)
+        with theirs:
+            self._process.start()
+        self._door.setblocking(False)
+
+    async def ready(self) -> None:
+        await asyncio.get_running_loop().sock_recv(self._door, 1)
+
+    def stop(self) -> None:
+        self._door.close()
+        self._process.kill()
+        self._process.join()
+
+    async def note_change(self) -> None:
+        self._changes += 1
+
+    async def revive(self) -> None:
+        if not self._process.is_alive():
+            log.error("the batch process ended, and starts again")
+            self.stop()
+            self.start()
+
+    async def answer(self, order: Order, body: Sequence[bytes]) -> Reply:
+        await self.revive()
+        link, theirs = socket.socketpair()
+        try:
+            with link:
+                with theirs:
+                    for end in (link, theirs):
+                        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+                    socket.send_fds(self._door, [b"."], [theirs.fileno()])
+                link.setblocking(False)
+                await _send(link, (order, self._changes), body)
+                return await self._reply(link)
+        except BlockingIOError:
+            raise Problem(429, "too_many_batches", "Too many batches wait. Try again.") from None
+        except ConnectionError:
+            detail = "The batch's process ended, most likely for want of memory. Send fewer rows."
+            raise Problem(503, "out_of_memory", detail) from None
+
+    async def _reply(self, link: socket.socket) -> Reply:
+        note, answer = await _receive(link)
+        while isinstance(note, list):
+            for draw in note:
+                self._log.add(draw)
+            await self._log.make_room()
+            note, answer = await _receive(link)
+        if isinstance(note, Reply):
+            return note._replace(body=answer)
+        raise Problem(*note)
+
+
+async def _serve(settings: Settings, door: socket.socket) -> None:
+    installation = open_installation(settings)
+    desk = Desk(Catalog(installation), UserCache(installation), None)
+    refresh, changes_seen = all_of([desk.users.refresh, desk.catalog.refresh]), 0
+    tasks = {asyncio.create_task(keep_fresh(refresh))}
+
+    async def answer(link: socket.socket) -> None:
+        nonlocal changes_seen
+        (order, changes), body = await _receive(link)
+        if changes > changes_seen:
+            # If the database is away, what is loaded serves on, as it does for single requests.
+            with suppress(Exception):
+                await asyncio.wait_for(asyncio.shield(refresh()), 2)
+            changes_seen = changes
+        draws: list[Draw] = []
+        try:
+            reply = await desk.from_body(order, body, draws.append)
+        except Exception as error:
+            if (problem := as_problem(error)).status >= 500:
+                log.exception("a batch failed")
+            await _send(link, (problem.status, problem.code, problem.detail))
+            return
+        for at in range(0, len(draws), _DRAWS_PER_NOTE):
+            await _send(link, draws[at : at + _DRAWS_PER_NOTE])
+        await _send(link, reply._replace(body=b""), [reply.body])
+
+    async def attend(descriptor: int) -> None:
+        with socket.socket(fileno=descriptor) as link, suppress(ConnectionError):
+            link.setblocking(False)
+            await answer(link)
+
+    def let_in() -> None:
+        for descriptor in socket.recv_fds(door, 1, 1)[1] or os._exit(0):
+            tasks.add(task := asyncio.create_task(attend(descriptor)))
+            task.add_done_callback(tasks.discard)
+
+    await desk.catalog.start()
+    gc.freeze()
+    # A batch makes many objects and no cycles.
+    gc.set_threshold(200_000)
+    door.send(b".")
+    asyncio.get_running_loop().add_reader(door, let_in)
+    await asyncio.Event().wait()
+
+
+def _main(settings: Settings, door: socket.socket) -> None:
+    """It ends when the door closes, and so with its parent, however that ends."""
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        # The parent may still have batches to finish.
+        signal.signal(stop, signal.SIG_IGN)
+    os.nice(5)
+    configure_logs(settings.log_level)
+    with suppress(BrokenPipeError):
+        asyncio.run(_serve(settings, door))
