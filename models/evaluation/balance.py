@@ -6,24 +6,29 @@ import numpy as np
 
 from models.arrays import Floats
 from models.problem.problem import Problem
-from models.regression.design import Design
+from models.regression.design import Design, chunks
 
 
 def balance(problem: Problem, design: Design, received: Floats | None) -> list[dict[str, Any]]:
     """Each input's largest gap between an arm and the control, in standard deviations."""
-    member = (problem.arm[:, None] == np.arange(len(problem.arms))).astype(np.float32)
-    spread = np.maximum(design.matrix[design.sample].std(axis=0), 1e-12)
+    weights = {"gap": problem.sample.weight}
+    if received is not None:
+        weights["weighted_gap"] = problem.sample.weight / received
+    arms, every_row = np.arange(len(problem.arms)), np.arange(problem.rows)
+    sums = np.zeros((len(weights), len(arms), 1 + design.linear.width))
+    for rows in chunks(problem.rows, 65_536):
+        z, member = design.columns(every_row[rows]), arms[:, None] == problem.arm[rows]
+        for total, weight in zip(sums, weights.values(), strict=True):
+            mine = (member * weight[rows]).astype(np.float32)
+            total += np.column_stack([mine.sum(axis=1), mine @ z])
+    spread = np.maximum(design.columns(design.sample).std(axis=0), 1e-12)
 
-    def gaps(weight: Floats) -> list[float]:
-        weights = member * weight[:, None].astype(np.float32)
-        means = weights.T @ design.matrix / weights.sum(axis=0, dtype=float)[:, None]
-        largest = np.zeros(len(design.features))
+    def gaps(total: Floats) -> list[float]:
+        means, largest = total[:, 1:] / total[:, :1], np.zeros(len(design.features))
         np.maximum.at(largest, design.linear.feature, np.abs(means - means[0]).max(axis=0) / spread)
         return list(largest.tolist())
 
-    columns = {"gap": gaps(problem.sample.weight)}
-    if received is not None:
-        columns["weighted_gap"] = gaps(problem.sample.weight / received)
+    columns = dict(zip(weights, map(gaps, sums), strict=True))
     return [
         {"column": feature.name} | {name: values[j] for name, values in columns.items()}
         for j, feature in enumerate(design.features)

@@ -118,7 +118,7 @@ def _fit(study: Study, outcome: Outcome, k: int) -> Scorer:
     design, arm = study.xw, problem.arm[rows]
     if problem.treated:
         design, arm = study.over_inputs.design, np.zeros_like(arm)
-    sample, arms, z = problem.sample[rows], int(arm.max()) + 1, design.matrix[rows].astype(float)
+    sample, arms, z = problem.sample[rows], int(arm.max()) + 1, design.columns(rows).astype(float)
     y = outcome.values[rows]
     means = np.bincount(arm, sample.weight * y) / np.bincount(arm, sample.weight)
     spread = float(np.std(y - means[arm])) or 1.0

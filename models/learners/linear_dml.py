@@ -1,20 +1,21 @@
 """Double machine learning with an effect that is linear in the features."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from models.arrays import Floats
+from models.arrays import Floats, Ints
 from models.inference import Estimate
 from models.learners.params import NoParams
 from models.learners.study import Learnt, Nuisances, Residuals, Study
 from models.regression.design import basis
 from models.scorers.algebra import affine, link, product, side_by_side
 from models.scorers.nodes import Basis, Column, Curve, Scorer
-from models.scorers.program import predict
+from models.scorers.program import Program
 
-_CHUNK = 32_768
+_CHUNK = 16_384
 
 
 def _terms(study: Study) -> Basis:
@@ -34,32 +35,45 @@ def _terms(study: Study) -> Basis:
 
 def _fit_arm(study: Study, terms: Basis, residuals: Residuals) -> tuple[list[Floats], Floats, int]:
     """Each training set's coefficients; a root of the last one's covariance; its degrees."""
-    rows = np.flatnonzero(residuals.treatment)
-    sample, fold, y = study.problem.sample[rows], study.split.fold[rows], residuals.outcome[rows]
-    z = np.ones((len(rows), terms.width + 1))
-    for at in range(0, len(rows), _CHUNK):
-        z[at : at + _CHUNK, 1:] = predict(terms, study.problem.xw[rows[at : at + _CHUNK]])
-    root = np.sqrt(sample.weight)
-    z *= (residuals.treatment[rows] * root)[:, None]
-    parts = [fold == k for k in range(-1, study.split.folds)]
-    grams = np.stack([(part := z[mine]).T @ part for mine in parts])
-    moments = np.stack([(y * root * mine) @ z for mine in parts])
+    rows, width = np.flatnonzero(residuals.treatment), terms.width + 1
+    rows = rows[np.argsort(study.problem.sample.unit[rows], kind="stable")]
+    sample, program = study.problem.sample[rows], Program(terms, len(study.problem.features))
+
+    def batches() -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Whole units' rows, with their weighted columns and outcomes."""
+        ends = np.unique(np.searchsorted(sample.unit, sample.unit[_CHUNK::_CHUNK]))
+        for part in np.split(np.arange(len(rows)), ends[ends > 0]):
+            mine, root = rows[part], np.sqrt(sample.weight[part])
+            z = np.column_stack([np.ones(len(mine)), program(study.problem.xw.take(mine, axis=0))])
+            yield (
+                mine,
+                z * (residuals.treatment[mine] * root)[:, None],
+                residuals.outcome[mine] * root,
+            )
+
+    parts = range(-1, study.split.folds)
+    grams, moments = np.zeros((len(parts), width, width)), np.zeros((len(parts), width))
+    for mine, z, y in batches():
+        for gram, moment, k in zip(grams, moments, parts, strict=True):
+            part = z[in_fold := study.split.fold[mine] == k]
+            gram += part.T @ part
+            moment += y[in_fold] @ part
     # Part 0 is the report rows, which only the last training set has.
     sets = np.vstack([1 - np.eye(len(parts))[1:] - np.eye(len(parts))[0], np.ones(len(parts))])
     inverses = np.linalg.pinv(np.tensordot(sets, grams, 1), rcond=1e-10, hermitian=True)
     betas = [inverse @ moment for inverse, moment in zip(inverses, sets @ moments, strict=True)]
 
     # Residuals are scaled by their leverage (HC2), which keeps coverage when columns are many.
-    misfit = y * root - z @ betas[-1]
-    for at in range(0, len(rows), _CHUNK):
-        chunk = z[at : at + _CHUNK]
-        leverage = np.minimum(np.sum((chunk @ inverses[-1]) * chunk, axis=1), 0.9)
-        chunk *= (misfit[at : at + _CHUNK] / np.sqrt(1 - leverage))[:, None]
-    sums = sample.by_unit(z)
-    degrees = max(sample.units - z.shape[1], 1)
+    spread = np.zeros((width, width))
+    for mine, z, y in batches():
+        leverage = np.minimum(np.sum((z @ inverses[-1]) * z, axis=1), 0.9)
+        pulls = z * ((y - z @ betas[-1]) / np.sqrt(1 - leverage))[:, None]
+        sums = study.problem.sample[mine].by_unit(pulls)
+        spread += sums.T @ sums
+    degrees = max(sample.units - width, 1)
     # With clusters, a row's leverage understates its unit's.
-    inflation = (sample.units / degrees) / (len(rows) / max(len(rows) - z.shape[1], 1))
-    variances, axes = np.linalg.eigh(inflation * inverses[-1] @ (sums.T @ sums) @ inverses[-1])
+    inflation = (sample.units / degrees) / (len(rows) / max(len(rows) - width, 1))
+    variances, axes = np.linalg.eigh(inflation * inverses[-1] @ spread @ inverses[-1])
     return betas, axes * np.sqrt(np.maximum(variances, 0)), max(sample.units - 1, 1)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from models.arrays import Floats
 from models.learners.forest import causal_forest
 from models.learners.linear_dml import linear_dml
 from models.learners.meta import fit_columns
@@ -40,34 +39,29 @@ def zero(study: Study, nuisances: ResponseNuisances, params: NoParams) -> Learnt
     return Learnt([constant(0.0)] * (study.split.folds + 1))
 
 
-def _linear(
-    study: Study, nuisances: ResponseNuisances, *, varying: bool
-) -> list[tuple[Scorer, Floats]]:
-    """For each training set, the response and what it leaves of its rows' residuals."""
+def _linear(study: Study, nuisances: ResponseNuisances, *, varying: bool) -> list[Scorer]:
     task, layers = study.task(study.x, nuisances.residual), _centred(study, nuisances)
-    strength = study.x.matrix.T @ (nuisances.means[:, 0] - nuisances.means[:, 0].mean())
+    baseline = nuisances.means[study.x.sample, 0]
+    strength = study.x.columns(study.x.sample).T @ (baseline - baseline.mean())
 
-    def fit(k: int) -> tuple[Scorer, Floats]:
-        regression = Regression(task, k, "identity")
-        terms = main_terms(layers, regression.rows)
+    def fit(k: int) -> Scorer:
+        regression, terms = Regression(task, k, "identity"), main_terms(layers)
         solution = regression.solve(terms)
         if varying:
             terms += product_terms(Varying(layers, study.x), regression, solution.pull, strength)
             solution = regression.solve(terms, solution)
-        left = np.zeros(study.problem.rows)
-        left[regression.rows] = regression.scale * solution.pull / solution.curvature
-        return solution.scorer, left
+        return regression.finish(terms, solution)
 
     return task.each(fit, range(len(task.labels)))
 
 
 def constant_effect(study: Study, nuisances: ResponseNuisances, params: NoParams) -> Learnt:
-    return Learnt([fit for fit, _ in _linear(study, nuisances, varying=False)])
+    return Learnt(_linear(study, nuisances, varying=False))
 
 
 def r_learner(study: Study, nuisances: ResponseNuisances, params: MetaParams) -> Learnt:
     """All the θ_j together as lines; then each leading one in turn takes what the base adds."""
-    fits = [fit for fit, _ in _linear(study, nuisances, varying=True)]
+    fits = _linear(study, nuisances, varying=True)
     if params.base in ("linear", "glm"):
         return Learnt(fits)
     surface, x = study.over_features, study.problem.x

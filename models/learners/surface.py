@@ -9,7 +9,7 @@ import numpy as np
 from models.arrays import Floats
 from models.encoding.features import Feature
 from models.problem.problem import Treated
-from models.regression.design import Design, basis, evaluate
+from models.regression.design import Design, basis, evaluator
 from models.regression.task import Layer
 from models.scorers.algebra import affine, at_options, contrasts, inner, product, side_by_side
 from models.scorers.nodes import Column, Scorer
@@ -80,7 +80,7 @@ class Surface:
     @cached_property
     def marginal(self) -> Floats:
         """For a dose, each option's share of all the rows."""
-        return np.asarray(predict(self.hats, self.design.x[self.design.sample]).mean(axis=0))
+        return np.asarray(predict(self.hats, self.design.x, self.design.sample).mean(axis=0))
 
     def tabulated(self, by_option: Scorer) -> Scorer:
         """For a dose, the response that interpolates a column for each option."""
@@ -91,7 +91,10 @@ class Surface:
         """Functions of the treatment alone, the plainest first."""
         menu = self.treated.menu
         found = self._dose_layers(menu) if isinstance(menu, Doses) else self._factorial_layers()
-        return [Layer(s, evaluate(s, self.design.x), np.asarray(group)) for s, group in found]
+        rows = np.arange(len(self.design.x))
+        return [
+            Layer(s, evaluator(s, self.design.x)(rows), np.asarray(group)) for s, group in found
+        ]
 
     def _factorial_layers(self) -> list[tuple[Scorer, list[int]]]:
         parts, layers = self.treated.menu.width, []

@@ -13,7 +13,7 @@ from scipy.special import logit
 from models.arrays import Ints
 from models.networks.network import Architecture, Batch, Objective, Parameters
 from models.networks.response import ResponseNet
-from models.regression.design import Columns, Design, evaluate
+from models.regression.design import Columns, Design, evaluator
 from models.regression.task import Task
 from models.scorers.algebra import affine, link, side_by_side, weighted_sum
 from models.scorers.nodes import Curve, Scorer
@@ -84,6 +84,7 @@ class Run:
         self.task, self.rows = task, rows
         self.design = wiring.inputs if wiring else task.design
         self.given = wiring.given if wiring else None
+        self._inputs_of = evaluator(self.design.linear, self.design.x)
         self.net, self.objective, self.schedule = net, objective, schedule
         self.rng = np.random.default_rng([task.seed, len(rows), rows[:9].sum()])
         self.steps = 0
@@ -110,14 +111,14 @@ class Run:
     def _treatments(self) -> Columns:
         if self.given is None:
             return self.task.arm_of(self.rows).astype(np.int32)
-        return evaluate(self.given, self.task.design.x, self.rows)
+        return evaluator(self.given, self.task.design.x)(self.rows)
 
     def advance(self) -> None:
         shape = (STEPS_PER_CHECK, self.schedule.batch)
         drawn = self.rng.integers(len(self.rows), size=shape)
         rows = self.rows[drawn]
         x = np.zeros((*shape, self.inputs), np.float32)
-        x[..., : self.design.linear.width] = self.design.matrix[rows]
+        x[..., : self.design.linear.width] = self._inputs_of(rows.ravel()).reshape(*shape, -1)
         batches = Batch(
             x,
             self._treatments[drawn],
@@ -140,7 +141,7 @@ class Run:
 def _validation_error(task: Task, scorer: Scorer, k: int) -> float:
     rows = task.validation_rows(k)
     rows = rows[:: -(-len(rows) // _VALIDATION_ROWS) or 1]
-    means = predict(scorer, task.design.x[rows])[np.arange(len(rows)), task.arm_of(rows)]
+    means = predict(scorer, task.design.x, rows)[np.arange(len(rows)), task.arm_of(rows)]
     return float(task.weight[rows] @ (task.labels[0][rows] - means) ** 2)
 
 

@@ -123,7 +123,8 @@ def _refuse_if_contradicted(shares: Floats, arms: Sequence[str], arm: Ints, samp
     """Known probabilities are trusted fully, so the wrong column would give wrong effects."""
     for k, name in enumerate(arms):
         share, surprise = shares[:, k], (arm == k) - shares[:, k]
-        for contrast in (1.0, np.sign(share - np.median(share))):
+        # Rounded, since 1 − 0.9 is not quite 0.1, and which of them a row has tells its arm.
+        for contrast in (1.0, np.sign((share - np.median(share)).round(9))):
             gap = sample.estimate(surprise * contrast)
             # An arm that is rare in these rows can have a tiny sample variance by chance.
             chance = float(np.sqrt(sample.weight**2 @ (share * (1 - share)))) / sample.total

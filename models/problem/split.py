@@ -42,12 +42,13 @@ class Split:
         """Each fit and select row's prediction from the fold's model that never saw it."""
         predictions = np.zeros((len(x), fits[0].width))
         for k in range(self.folds):
-            predictions[self.fold == k] = predict(fits[k], x[self.fold == k])
+            rows = np.flatnonzero(self.fold == k)
+            predictions[rows] = predict(fits[k], x, rows)
         return predictions
 
     def on_report(self, fits: Fits, x: Floats) -> Floats:
         """Each report row's prediction from the folds' models, averaged. None of them saw it."""
-        return predict(mean(fits[: self.folds]), x[self.report])
+        return predict(mean(fits[: self.folds]), x, np.flatnonzero(self.report))
 
     def held_out(self, fits: Fits, x: Floats) -> Floats:
         predictions = self.out_of_fold(fits, x)

@@ -1,14 +1,14 @@
 """LightGBM, stopped early by the error on held-out folds and then refitted on every row."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import lightgbm
 import numpy as np
 from scipy.special import logit
 
-from models.arrays import Ints
+from models.arrays import Floats, Ints
 from models.problem.split import Fits
 from models.regression.lightgbm_export import Boosted
 from models.regression.names import LinkName
@@ -19,6 +19,9 @@ from models.scorers.program import predict
 
 _OBJECTIVES: dict[LinkName, str] = {"identity": "l2", "logit": "binary", "log": "poisson"}
 _STRIDE = 5
+_BINNING_ROWS = 20_000
+# More rows than this bear larger trees, and each tree sees a different sample of them.
+_ROWS_PER_TREE = 120_000
 _COMMON: dict[str, Any] = {
     # Whole fits run side by side, which scales better than threads within one, and the thread
     # count is shared by the whole process.
@@ -28,7 +31,6 @@ _COMMON: dict[str, Any] = {
     "verbosity": -1,
     "feature_pre_filter": False,
     "boost_from_average": False,
-    "bin_construct_sample_cnt": 20_000,
     "max_bin": 63,
 }
 
@@ -48,12 +50,30 @@ class _Trial:
     loss: float
     rounds: int
     params: dict[str, Any]
-    boosters: list[lightgbm.Booster]
+    texts: list[str]  # each fold's model
 
 
 def _grow(booster: lightgbm.Booster, rounds: int) -> None:
     for _ in range(rounds):
         booster.update()
+
+
+class _Rows(lightgbm.Sequence):
+    """The features and the arm's flags, read in batches so that the table is never copied."""
+
+    batch_size = 16_384
+
+    def __init__(self, task: Task, rows: Ints, flags: Floats) -> None:
+        self.task, self.rows, self.flags = task, rows, flags
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: Any) -> Floats:
+        rows = self.rows[part]
+        return np.hstack(
+            [self.task.design.x.take(rows, axis=0), self.flags[self.task.arm_of(rows)]]
+        )
 
 
 class _Booster:
@@ -65,22 +85,23 @@ class _Booster:
         self.weight = task.weight / task.weight[self.rows].mean()
         # An S-learner's trees see the arm as flags, one of them for "any treatment".
         self.flags = np.eye(task.arms)[:, : task.arms if task.arms > 2 else task.arms - 1]
-        x = task.design.x if len(self.rows) == len(self.weight) else task.design.x[self.rows]
-        if task.arms > 1:
-            x = np.hstack([x, self.flags[task.arm_of(self.rows)]])
-        self.binned = lightgbm.Dataset(
-            x,
-            np.zeros(len(x)),
-            categorical_feature=task.design.categorical,
-            params=_COMMON | {"seed": task.seed},
-        ).construct()
-        sets = range(len(task.labels))
         # LightGBM keeps labels in float32, so they go in as residuals on a scale of about 1.
         self.scale = float(np.std(task.labels[0][task.training_rows(0)])) or 1.0
-        self.start = start or [self._flat_start(k) for k in sets]
-        self.training = [self._subset(k, task.training_rows(k)) for k in sets]
-        self.validation = [
-            self._subset(k, task.validation_rows(k)) for k in range(task.split.folds)
+        self.start = start or [self._flat_start(k) for k in range(len(task.labels))]
+        rows, params = _Rows(task, self.rows, self.flags), _COMMON | {"seed": task.seed}
+        sample = np.random.default_rng(task.seed).permutation(len(self.rows))[:_BINNING_ROWS]
+        options: dict[str, Any] = {"categorical_feature": task.design.categorical, "params": params}
+        bins = lightgbm.Dataset(rows[np.sort(sample)], np.zeros(len(sample)), **options).construct()
+        self.binned = lightgbm.Dataset(
+            rows, np.zeros(len(rows)), reference=bins, **options
+        ).construct()
+
+    @cached_property
+    def folds(self) -> list[tuple[lightgbm.Dataset, lightgbm.Dataset]]:
+        task = self.task
+        return [
+            (self._subset(k, task.training_rows(k)), self._subset(k, task.validation_rows(k)))
+            for k in range(task.split.folds)
         ]
 
     def _flat_start(self, k: int) -> Scorer:
@@ -94,7 +115,9 @@ class _Booster:
 
     def _subset(self, k: int, rows: Ints) -> lightgbm.Dataset:
         data = self.binned.subset(np.searchsorted(self.rows, rows).tolist()).construct()
-        eta = predict(self.start[k], self.task.design.x[rows])
+        # LightGBM would keep that list, which is as large as the rows' bins.
+        data.used_indices = None
+        eta = predict(self.start[k], self.task.design.x, rows)
         eta, y = eta[np.arange(len(rows)), self.task.arm_of(rows)], self.task.labels[k][rows]
         if self.link == "identity":
             y, eta = (y - eta) / self.scale, np.zeros(len(y))
@@ -115,15 +138,16 @@ class _Booster:
             "min_data_in_leaf": settings.min_leaf or int(np.clip(rows / 200, 5, 100)),
             "lambda_l2": 5.0,
             "poisson_max_delta_step": 0.1,
+            "bagging_fraction": min(1.0, _ROWS_PER_TREE / rows),
+            "bagging_freq": _STRIDE,
         }
 
     def cross_validate(self, params: dict[str, Any], max_trees: int) -> _Trial:
         """Grow the folds in step, so that they stop together at their least total error."""
         boosters = [
-            lightgbm.Booster(params, data) for data in self.training[: len(self.validation)]
+            lightgbm.Booster(params, training).add_valid(validation, "held out")
+            for training, validation in self.folds
         ]
-        for booster, data in zip(boosters, self.validation, strict=True):
-            booster.add_valid(data, "held out")
 
         def loss() -> float:
             return float(sum(booster.eval_valid()[0][2] for booster in boosters))
@@ -135,16 +159,18 @@ class _Booster:
             rounds += stride
             if (current := loss()) < best:
                 best, best_rounds = current, rounds
-        return _Trial(best, best_rounds, params, boosters)
+        texts = [booster.model_to_string(best_rounds) for booster in boosters if best_rounds]
+        return _Trial(best, best_rounds, params, texts)
 
     def refit(self, trial: _Trial, max_trees: int) -> list[Scorer]:
         if trial.rounds == 0:
             return list(self.start)
         # More rows bear more trees.
         growth = (len(self.rows) / len(self.task.training_rows(0))) ** 0.35
-        texts = [booster.model_to_string(trial.rounds) for booster in trial.boosters]
-        for data in self.training[len(texts) :]:
-            whole = lightgbm.Booster(trial.params, data)
+        texts = list(trial.texts)
+        del self.folds
+        for k in range(len(texts), len(self.start)):
+            whole = lightgbm.Booster(trial.params, self._subset(k, self.task.training_rows(k)))
             _grow(whole, min(round(trial.rounds * growth), max_trees))
             texts.append(whole.model_to_string())
         same = np.eye(self.task.arms)
@@ -164,7 +190,8 @@ def fit_boosted(
     if any(np.ptp(labels[task.training_rows(k)]) == 0 for k, labels in enumerate(task.labels)):
         return list(booster.start)
     best = None
-    for leaves in [settings.leaves] if settings.leaves else [4, 12]:
+    usual = [4, 12] if len(task.training_rows(0)) <= _ROWS_PER_TREE else [16]
+    for leaves in [settings.leaves] if settings.leaves else usual:
         trial = booster.cross_validate(booster.params(settings, leaves), settings.max_trees)
         if best is not None and trial.loss >= best.loss:
             break

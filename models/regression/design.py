@@ -4,7 +4,7 @@ They depend on no outcome, so sharing them between folds leaks nothing.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from models.arrays import Floats, Ints
 from models.encoding.features import Feature
-from models.scorers.algebra import affine, combine
+from models.scorers.algebra import affine, combine, side_by_side
 from models.scorers.nodes import Basis, Column, Scorer
 from models.scorers.program import Program, predict
 from models.trees.bins import MAX_BINS, Bins, bin_features
@@ -34,14 +34,21 @@ def basis(columns: Sequence[BasisColumn]) -> Basis:
     return Basis(fields[0].astype(np.int64), fields[1].astype(np.int64), *fields[2:])
 
 
-def evaluate(scorer: Scorer, x: Floats, rows: Ints | None = None) -> Columns:
-    """A chunk at a time, so that no float64 copy of all the rows is made."""
+def chunks(rows: int, size: int = _CHUNK) -> Iterator[slice]:
+    return (slice(at, min(at + size, rows)) for at in range(0, rows, size))
+
+
+def evaluator(scorer: Scorer, x: Floats) -> Callable[[Ints], Columns]:
+    """The columns on any rows, a chunk at a time, so that no float64 copy of them all is made."""
     program = Program(scorer, x.shape[1])
-    columns = np.empty((len(x if rows is None else rows), scorer.width), np.float32)
-    for at in range(0, len(columns), _CHUNK):
-        chunk = slice(at, at + _CHUNK)
-        columns[chunk] = program(x[chunk] if rows is None else x.take(rows[chunk], axis=0))
-    return columns
+
+    def evaluate(rows: Ints) -> Columns:
+        columns = np.empty((len(rows), scorer.width), np.float32)
+        for chunk in chunks(len(rows)):
+            columns[chunk] = program(x.take(rows[chunk], axis=0))
+        return columns
+
+    return evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +59,12 @@ class Design:
     @cached_property
     def sample(self) -> Ints:
         """Enough rows to place knots and to screen terms."""
-        rows = np.random.default_rng(0).permutation(len(self.x))[:_SAMPLE_ROWS]
-        return np.sort(rows)
+        return np.flatnonzero(self.lottery < _SAMPLE_ROWS / len(self.x))
+
+    @cached_property
+    def lottery(self) -> Columns:
+        """A draw from 0 to 1 for each row. Subsamples made by it lie within each other."""
+        return (np.random.default_rng(0).permutation(len(self.x)) / len(self.x)).astype(np.float32)
 
     @cached_property
     def categorical(self) -> list[int]:
@@ -96,9 +107,9 @@ class Design:
         # With nothing that varies, one column of zeros keeps every shape valid.
         return basis(columns or [(0, Column.RAMP, 0, 0, 0, 0)])
 
-    @cached_property
-    def matrix(self) -> Columns:
-        return evaluate(self.linear, self.x)
+    def columns(self, rows: Ints) -> Columns:
+        """Those of `linear`. Making them costs little more than fetching them from a copy would."""
+        return evaluator(self.linear, self.x)(rows)
 
     @cached_property
     def curves(self) -> list[Scorer]:
@@ -109,19 +120,10 @@ class Design:
 
     @cached_property
     def sample_curves(self) -> Columns:
-        sample = self.x[self.sample]
-        empty = np.empty((len(sample), 0), np.float32)
-        return np.hstack([empty, *(evaluate(curve, sample) for curve in self.curves)])
-
-    @cached_property
-    def _curve_values(self) -> dict[Scorer, Columns]:
-        return {}
-
-    def curve_values(self, curve: Scorer) -> Columns:
-        """A curve on every row, kept because the same few are chosen by model after model."""
-        if curve not in self._curve_values:
-            self._curve_values[curve] = evaluate(curve, self.x)
-        return self._curve_values[curve]
+        return np.hstack(
+            [np.empty((len(self.sample), 0), np.float32)]
+            + [evaluator(curve, self.x)(self.sample) for curve in self.curves]
+        )
 
     def _curve(self, sample: Floats, column: int) -> Scorer | None:
         """Ramps between quantiles, less their straight part, in order of smoothness.
@@ -140,7 +142,9 @@ class Design:
         ramps = basis(
             [(j, Column.RAMP, a, b, min(max(center, a), b), 1 / (b - a)) for a, b in spans]
         )
-        values, straight = predict(ramps, sample), self.matrix[self.sample, column].astype(float)
+        line = basis([self.linear_column(column)])
+        both = predict(side_by_side([ramps, line]), sample)
+        values, straight = both[:, :-1], both[:, -1]
         means = values.mean(axis=0)
         slopes = straight @ (values - means) / (straight @ straight)
         bends = values - means - np.outer(straight, slopes)
@@ -148,7 +152,6 @@ class Design:
         if variances[-1] < 1e-8:
             return None
         rotation = rotation[:, variances > 1e-3 * variances[-1]][:, ::-1] / np.sqrt(variances[-1])
-        line = basis([self.linear_column(column)])
         bent = combine([(ramps, np.eye(ramps.width)), (line, -slopes[None, :])], -means)
         return affine(bent, rotation)
 

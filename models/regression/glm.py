@@ -1,7 +1,8 @@
 """Penalised linear and generalised linear models, fitted by Newton steps on Gram matrices."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import expit, logit
 
 from models.arrays import Floats, Ints
 from models.inference import Sample
-from models.regression.design import Columns
+from models.regression.design import Columns, chunks
 from models.regression.names import LinkName
 from models.regression.shrinkage import AdaptivePrior
 from models.regression.task import Task
@@ -20,14 +21,17 @@ from models.scorers.nodes import Scorer
 LINEAR, CURVED, RULES = range(3)
 _MAX_COEFFICIENTS = 700
 _MAX_STEPS = 15
+# Terms are chosen on at most about so many rows, whose columns are held in memory.
+_SEARCH_ROWS = 80_000
+_STREAMED_ROWS = 16_384
 
 
 @dataclass(frozen=True)
 class Term:
-    """Some columns of a model: how to score them, and their values on the training rows."""
+    """Some columns of a model: how to score them, and their values on any rows."""
 
     scorer: Scorer
-    values: Columns
+    values: Callable[[Ints], Columns]
     family: int
     group: Ints  # columns of one group are shrunk together
     # If given, the columns are each of its own times each of the scorer's.
@@ -38,6 +42,20 @@ class Term:
             return self.scorer, coefficients
         by_factor = affine(self.scorer, coefficients.reshape(self.factor.width, -1).T)
         return product(self.factor, by_factor), np.ones((self.factor.width, 1))
+
+
+@dataclass(frozen=True)
+class _Streamed:
+    """Columns too many to hold, made again whenever a slice of their rows is read."""
+
+    terms: list[Term]
+    rows: Ints
+
+    def __getitem__(self, part: slice) -> Columns:
+        rows = self.rows[part]
+        return np.hstack(
+            [np.ones((len(rows), 1), np.float32), *(t.values(rows) for t in self.terms)]
+        )
 
 
 @dataclass(frozen=True)
@@ -53,16 +71,24 @@ class Solution:
 
 
 class Regression:
-    """One training set of a task, with its rows sorted by arm."""
+    """One training set of a task, with its rows sorted by arm.
 
-    def __init__(self, task: Task, k: int, link: LinkName) -> None:
-        rows = task.training_rows(k)
+    A large set is thinned, keeping more of the rows that tell most, until `finish` takes them all.
+    """
+
+    def __init__(self, task: Task, k: int, link: LinkName, whole: bool = False) -> None:
+        self.task, self.k, rows = task, k, task.training_rows(k)
+        weight, self.is_whole = task.weight, whole or len(rows) <= 1.25 * _SEARCH_ROWS
+        if not self.is_whole:
+            chance = np.ones(len(weight))
+            chance[rows] = _chances(task.labels[k][rows], weight[rows], task.arm_of(rows))
+            rows, weight = rows[task.design.lottery[rows] < chance[rows]], weight / chance
         self.rows = rows[np.argsort(task.arm_of(rows), kind="stable")]
         self.arm = task.arm_of(self.rows)
         ends = np.searchsorted(self.arm, np.arange(task.arms + 1))
         self.blocks = [slice(a, b) for a, b in itertools.pairwise(ends)]
         self.link = link
-        self.sample = Sample(task.weight[self.rows], task.unit[self.rows])
+        self.sample = Sample(weight[self.rows], task.unit[self.rows])
         y = task.labels[k][self.rows]
         mean = self.sample.mean(y)
         # Fitting happens on a scale of about 1, around the link of the mean.
@@ -77,12 +103,38 @@ class Regression:
             self.center = logit(np.clip(mean, 0.5 / len(y), 1 - 0.5 / len(y)))
         self.y = y
 
+    def finish(self, terms: list[Term], solution: Solution) -> Scorer:
+        """The model with these terms on every row of the training set."""
+        if self.is_whole:
+            return solution.scorer
+        whole = Regression(self.task, self.k, self.link, whole=True)
+        coefficients = solution.coefficients * self.scale / whole.scale
+        coefficients[0] += (self.center - whole.center) / whole.scale
+        start = replace(solution, coefficients=coefficients, columns=solution.columns[:0].copy())
+        return whole._solve(terms, _Streamed(terms, whole.rows), start).scorer
+
+    def _parts(self, size: int = _STREAMED_ROWS) -> Iterator[tuple[int, slice]]:
+        """Slices of the rows, each within one arm."""
+        for arm, block in enumerate(self.blocks):
+            for chunk in chunks(block.stop - block.start, size):
+                yield arm, slice(block.start + chunk.start, block.start + chunk.stop)
+
     def solve(self, terms: list[Term], start: Solution | None = None) -> Solution:
         """`start` is the solution with the first few of these terms."""
-        z = np.hstack([np.ones((len(self.rows), 1), np.float32), *(t.values for t in terms)])
-        coding = self.coding
+        known = np.ones((len(self.rows), 1), np.float32) if start is None else start.columns
+        ends = np.cumsum([1, *(len(term.group) for term in terms)])
+        new = (
+            t.values(self.rows)
+            for t, end in zip(terms, ends[1:], strict=True)
+            if end > known.shape[1]
+        )
+        z = np.hstack([known, *new])
+        return replace(self._solve(terms, z, start), columns=z)
+
+    def _solve(self, terms: list[Term], z: Columns | _Streamed, start: Solution | None) -> Solution:
+        coding, width = self.coding, 1 + sum(len(term.group) for term in terms)
         prior, free = _prior(terms, coding.shape[1])
-        theta = np.zeros((coding.shape[1], z.shape[1]))
+        theta = np.zeros((coding.shape[1], width))
         if start is not None:
             known = start.columns.shape[1]
             theta[:, :known] = np.linalg.solve(coding, start.coefficients.T)
@@ -99,7 +151,9 @@ class Regression:
                 gram = self.gram(z, curvature, coding)[np.ix_(free, free)]
                 gram_weight = curvature.sum()
             gram, gram_weight = gram * (curvature.sum() / gram_weight), curvature.sum()
-            by_arm = np.stack([pull[b].astype(np.float32) @ z[b] for b in self.blocks])
+            by_arm = np.zeros((len(self.blocks), width))
+            for arm, part in self._parts():
+                by_arm[arm] += pull[part].astype(np.float32) @ z[part]
             target = (coding.T @ by_arm).ravel()[free] + gram @ theta.ravel()[free]
             dispersion = self._dispersion(pull, curvature, used)
             for _ in range(2):
@@ -114,7 +168,9 @@ class Regression:
             theta, eta = theta + size * change, eta + size * shift
             moved = np.sqrt(curvature @ shift**2 / curvature.sum())
             # Done once a step is small beside the estimate's own noise.
-            if step > 1 and curvature @ shift**2 / dispersion < 0.05 * used:
+            if (
+                step > 1 or isinstance(z, _Streamed)
+            ) and curvature @ shift**2 / dispersion < 0.05 * used:
                 break
         coefficients = (coding @ theta).T
         parts = np.split(self.scale * coefficients, np.cumsum([1, *(len(t.group) for t in terms)]))
@@ -124,7 +180,7 @@ class Regression:
         pull, curvature = self._working_values(eta, settled=True)
         dispersion = self._dispersion(pull, curvature, used)
         return Solution(
-            scorer, coefficients, z, variances, pull / dispersion, curvature / dispersion
+            scorer, coefficients, z[:1], variances, pull / dispersion, curvature / dispersion
         )
 
     @cached_property
@@ -137,9 +193,9 @@ class Regression:
         among = np.vstack([np.zeros(arms - 2), helmert(arms - 1).T])
         return np.column_stack([np.ones(arms), treated, among])
 
-    def _linear_predictor(self, z: Columns, theta: Floats, coding: Floats) -> Floats:
+    def _linear_predictor(self, z: Columns | _Streamed, theta: Floats, coding: Floats) -> Floats:
         by_arm = (coding @ theta).astype(np.float32)
-        parts = [z[block] @ beta for block, beta in zip(self.blocks, by_arm, strict=True)]
+        parts = [z[part] @ by_arm[arm] for arm, part in self._parts()]
         return np.concatenate(parts, dtype=np.float64)
 
     def _working_values(self, eta: Floats, *, settled: bool) -> tuple[Floats, Floats]:
@@ -167,16 +223,23 @@ class Regression:
         floor = 0.5 * self.sample.total / len(pull) if self.link == "logit" else 1e-9
         return float(max(sums @ sums / curvature.sum() / unused, floor))
 
-    def gram(self, z: Columns, curvature: Floats, coding: Floats) -> Floats:
-        root = np.sqrt(curvature)
-        by_arm = np.zeros((len(self.blocks), z.shape[1], z.shape[1]))
-        for gram, block in zip(by_arm, self.blocks, strict=True):
-            for at in range(0, block.stop - block.start, 2048):
-                chunk = z[block][at : at + 2048] * root[block][at : at + 2048, None]
-                gram += chunk.T @ chunk
+    def gram(self, z: Columns | _Streamed, curvature: Floats, coding: Floats) -> Floats:
+        root, width = np.sqrt(curvature), z[:1].shape[1]
+        by_arm = np.zeros((len(self.blocks), width, width))
+        for arm, part in self._parts(4_096):
+            chunk = z[part] * root[part, None]
+            by_arm[arm] += chunk.T @ chunk
         pairs = np.tensordot(coding[:, :, None] * coding[:, None, :], by_arm, (0, 0))
-        size = coding.shape[1] * z.shape[1]
+        size = coding.shape[1] * width
         return pairs.transpose(0, 2, 1, 3).reshape(size, size)
+
+
+def _chances(y: Floats, weight: Floats, arm: Ints) -> Floats:
+    """A row is likelier kept if it weighs more, its label is further out, or its arm is rarer."""
+    gaps = np.abs(y - np.average(y, weights=weight))
+    worth = weight * (1 + gaps / (np.average(gaps, weights=weight) or 1.0))
+    worth /= np.sqrt(np.bincount(arm, weight))[arm]
+    return np.asarray(np.minimum(_SEARCH_ROWS * worth / worth.sum(), 1))
 
 
 def _prior(terms: list[Term], codes: int) -> tuple[AdaptivePrior, Ints]:

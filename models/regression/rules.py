@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from models.arrays import Array, Floats
-from models.regression.design import BasisColumn, Columns, Design, basis, evaluate
+from models.regression.design import BasisColumn, Columns, Design, basis, evaluator
 from models.regression.glm import RULES, Regression, Solution, Term
 from models.scorers.algebra import product
 from models.scorers.nodes import Column
@@ -27,6 +27,8 @@ _PARENTS = 14
 _SHORTLIST = 20
 _ADDED_AT_ONCE = 8
 _MIN_SUPPORT = 12
+# A step that has such a χ² among the rows next to it is placed more finely than a bin is wide.
+_SHARP = 40
 
 
 @dataclass
@@ -36,6 +38,8 @@ class RuleSearch:
     inputs: int  # the features after so many are a treatment's
     chosen: list[Rule] = field(default_factory=list)
     _explored: set[Rule] = field(default_factory=set)
+    # By feature and bin, a step that one rule has placed finely, and others may share.
+    _edges: dict[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
 
     def next_term(self, solution: Solution) -> Term | None:
         parents = self._parents(solution)
@@ -53,11 +57,11 @@ class RuleSearch:
         depth = max(map(len, rules))
         padded = [rule + (_ONE,) * (depth - len(rule)) for rule in rules]
         scorer = reduce(product, [basis(factors) for factors in zip(*padded, strict=True)])  # type: ignore[arg-type]
-        return Term(scorer, values[:, picked], RULES, np.arange(len(rules)))
+        return Term(scorer, evaluator(scorer, self.design.x), RULES, np.arange(len(rules)))
 
     def _values(self, rules: list[Rule]) -> Columns:
         factors = list({factor: None for rule in rules for factor in rule} | {_ONE: None})
-        columns = evaluate(basis(factors), self.design.x, self.regression.rows).T.copy()
+        columns = evaluator(basis(factors), self.design.x)(self.regression.rows).T.copy()
         at = dict(zip(factors, columns, strict=True))
         return np.stack(
             [reduce(np.multiply, (at[factor] for factor in rule), at[_ONE]) for rule in rules]
@@ -80,8 +84,10 @@ class RuleSearch:
             j = int(design.linear.feature[at])
             leading.append((design.linear_column(at),))
             if design.linear.kind[at] == Column.RAMP and design.bins.sizes[j] > 2:
-                below = np.mean(design.x[design.sample, j, None][:2000] <= design.bins.edges[j], 0)
-                leading.append((self._factor(j, STEP, int(np.abs(below - 0.5).argmin()), True),))
+                counts = np.bincount(design.bins.codes[j, design.sample], minlength=MAX_BINS)
+                below = np.cumsum(counts[: design.bins.sizes[j]])
+                middle = int(np.abs(below[:-1] - below[-1] / 2).argmin())
+                leading.append((self._factor(j, STEP, middle, True),))
         fresh = [
             [rule for rule in rules if rule not in self._explored] for rules in (parents, leading)
         ]
@@ -95,13 +101,15 @@ class RuleSearch:
         contrast = regression.coding[regression.arm, min(1, len(regression.coding) - 1)]
         pull, curvature = solution.pull, solution.curvature
         stats, sums = np.empty((len(pull), 4)), []
-        for parent in self._values(parents).T:
+        parent_values = self._values(parents).T
+        for parent in parent_values:
             stats[:, 0], stats[:, 1] = parent * pull, parent * parent * curvature
             stats[:, 2], stats[:, 3] = stats[:, 0] * contrast, stats[:, 1] * contrast**2
             sums.append(histograms(design.bins.codes, regression.rows, stats)[:, :MAX_BINS].copy())
         by_bin = np.moveaxis(np.array(sums), -1, 0)
         codes = 2 * min(2, len(regression.coding))
-        scores = _rough_scores(by_bin[:codes:2], by_bin[1:codes:2], design).max(axis=1)
+        by_code = _rough_scores(by_bin[:codes:2], by_bin[1:codes:2], design)
+        scores = by_code.max(axis=1)
         cuts, best = scores.argmax(axis=-1), scores.max(axis=-1)  # shapes × parents × features
         rules: dict[Rule, None] = {}
         for flat in np.argsort(-best, axis=None, kind="stable")[:_SHORTLIST].tolist():
@@ -109,13 +117,42 @@ class RuleSearch:
             if best[shape, parent, j] < least:
                 break
             cut = int(cuts[shape, parent, j])
-            # Either side of a cut gives one rule; which suits depends on what else is there.
-            for up in (True, False):
-                rules[tuple(sorted((*parents[parent], self._factor(j, shape, cut, up))))] = None
-            rules[(self._factor(j, shape, cut, True),)] = rules[parents[parent]] = None
+            sharp = best[shape, parent, j] > _SHARP and not design.bins.categorical[j]
+            if shape == STEP and sharp and (j, cut) not in self._edges:
+                factor = contrast if by_code[shape, :, parent, j, cut].argmax() else 1.0
+                if edge := self._edge(solution, parent_values[parent] * factor, j, cut):
+                    self._edges |= dict.fromkeys(((j, cut + by) for by in (-1, 0, 1)), edge)
+            for span in dict.fromkeys([None, self._edges.get((j, cut)) if shape == STEP else None]):
+                # Either side of a cut gives one rule; which suits depends on what else is there.
+                up, down = (self._factor(j, shape, cut, side, span) for side in (True, False))
+                rules |= {tuple(sorted((*parents[parent], one))): None for one in (up, down)}
+                rules[(up,)] = rules[parents[parent]] = None
         return [rule for rule in rules if rule and rule not in self.chosen]
 
-    def _factor(self, j: int, shape: int, cut: int, up: bool) -> BasisColumn:
+    def _edge(
+        self, solution: Solution, parent: Floats, j: int, cut: int
+    ) -> tuple[float, float] | None:
+        """The two values between which a step lies, if one is plain near the end of bin `cut`."""
+        rows, codes = self.regression.rows, self.design.bins.codes[j, self.regression.rows]
+        near = np.flatnonzero((codes >= max(cut - 1, 0)) & (codes <= cut + 2))
+        values, place = np.unique(self.design.x[rows[near], j], return_inverse=True)
+        pull, mass = (
+            parent[near] * solution.pull[near],
+            parent[near] ** 2 * solution.curvature[near],
+        )
+        if len(values) <= 4 or not mass.any():
+            return None
+        pull, mass = np.cumsum(np.bincount(place, pull)), np.cumsum(np.bincount(place, mass))
+        share = mass[:-1] / mass[-1]
+        scores = (pull[:-1] - share * pull[-1]) ** 2 / (
+            mass[-1] * np.maximum(share * (1 - share), 0.05)
+        )
+        at = int(scores.argmax())
+        return (values[at], values[at + 1]) if scores[at] > _SHARP else None
+
+    def _factor(
+        self, j: int, shape: int, cut: int, up: bool, span: tuple[float, float] | None = None
+    ) -> BasisColumn:
         """A step or a hinge after bin `cut` that is 0 on one side, and for a missing value."""
         design = self.design
         if design.bins.categorical[j]:
@@ -123,7 +160,7 @@ class RuleSearch:
         line = design.linear_column(int(np.argmax(design.linear.feature == j)))
         if shape == LINE:
             return line
-        low, high = design.bin_values[j, cut : cut + 2].tolist()
+        low, high = map(float, span or design.bin_values[j, cut : cut + 2])
         scale = 1 / (high - low) if shape == STEP and high > low else line[5]
         if shape == HINGE:
             low, high = (low, line[3]) if up else (line[2], low)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from models.arrays import Floats, Ints
-from models.regression.design import Columns
+from models.regression.design import Columns, evaluator
 from models.regression.glm import CURVED, LINEAR, Regression, Solution, Term
 from models.regression.names import LinkName
 from models.regression.rules import RuleSearch
@@ -58,18 +58,18 @@ def _curves(
             p_values[at] = min(screen.p_values(statistics[:, 0]), whole)
     chosen = _best(p_values, min(0.01, 0.1 / max(len(p_values), 1)), _MAX_CURVES)
     return [
-        Term(curve, design.curve_values(curve)[regression.rows], CURVED, np.zeros(curve.width, int))
+        Term(curve, evaluator(curve, design.x), CURVED, np.zeros(curve.width, int))
         for curve in (design.curves[at] for at in chosen)
     ]
 
 
 def _linear(task: Task, regression: Regression) -> tuple[list[Term], Solution]:
     """A treatment's own lines come with its layers, and so are left out of the design's."""
-    design, rows = task.design if task.varying is None else task.varying.modifiers, regression.rows
-    terms = [Term(design.linear, design.matrix[rows], LINEAR, design.linear.feature)]
+    design = task.design if task.varying is None else task.varying.modifiers
+    terms = [Term(design.linear, evaluator(design.linear, design.x), LINEAR, design.linear.feature)]
     if task.varying is None:
         return terms, regression.solve(terms)
-    terms += main_terms(task.varying.layers, rows)
+    terms += main_terms(task.varying.layers)
     solution = regression.solve(terms)
     main = solution.coefficients[1 : 1 + design.linear.width, 0]
     terms += product_terms(task.varying, regression, solution.pull, main)
@@ -77,7 +77,8 @@ def _linear(task: Task, regression: Regression) -> tuple[list[Term], Solution]:
 
 
 def fit_linear(task: Task, link: LinkName) -> list[Scorer]:
-    return [_linear(task, Regression(task, k, link))[1].scorer for k in range(len(task.labels))]
+    regressions = (Regression(task, k, link) for k in range(len(task.labels)))
+    return [regression.finish(*_linear(task, regression)) for regression in regressions]
 
 
 def fit_spline(task: Task, link: LinkName) -> list[Scorer]:
@@ -99,4 +100,4 @@ def _fit(task: Task, regression: Regression) -> Scorer:
             break
         terms.append(rules)
         solution = regression.solve(terms, solution)
-    return solution.scorer
+    return regression.finish(terms, solution)

@@ -12,9 +12,9 @@ from models.problem.problem import OutcomeKind
 from models.problem.split import Split
 from models.regression.design import Columns, Design
 from models.scorers.nodes import Scorer
-from models.threads import Item, Result, thread_map
+from models.threads import Item, Result, available_cores, thread_map
 
-_THREADED_ROWS = 30_000
+_THREADED_ROWS, _ROWS_PER_CORE = 30_000, 200_000
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ class Task:
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """On threads if the rows are many; with few, Python's own work would only queue up."""
-        return (
-            thread_map(function, items)
-            if len(self.weight) > _THREADED_ROWS
-            else [*map(function, items)]
-        )
+        # Whole fits run side by side too. With few cores, more threads would only hold more memory.
+        crowded = len(self.weight) > _ROWS_PER_CORE * available_cores()
+        if len(self.weight) <= _THREADED_ROWS or crowded:
+            return [*map(function, items)]
+        return thread_map(function, items)
 
     def folds_only(self) -> "Task":
         """Without the last training set, for a model that is never served."""

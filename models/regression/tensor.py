@@ -1,11 +1,12 @@
 """The columns by which a treatment enters a linear model: alone, and times the inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from models.arrays import Floats, Ints
-from models.regression.design import basis
+from models.regression.design import Columns, basis, evaluator
 from models.regression.glm import RULES, Regression, Term
 from models.regression.task import Layer, Varying
 from models.scorers.algebra import columns
@@ -15,11 +16,15 @@ _MAX_PRODUCTS = 420
 _VARYING_CURVES = 4
 
 
-def main_terms(layers: Sequence[Layer], rows: Ints) -> list[Term]:
+def main_terms(layers: Sequence[Layer]) -> list[Term]:
     return [
-        Term(layer.scorer, layer.values[rows], RULES + 1 + at, np.arange(len(layer.group)))
+        Term(layer.scorer, layer.values.__getitem__, RULES + 1 + at, np.arange(len(layer.group)))
         for at, layer in enumerate(layers)
     ]
+
+
+def _products(layer: Layer, kept: Ints, inputs: Callable[[Ints], Columns], rows: Ints) -> Columns:
+    return (layer.values[rows][:, kept, None] * inputs(rows)[:, None, :]).reshape(len(rows), -1)
 
 
 def product_terms(
@@ -30,7 +35,7 @@ def product_terms(
     `pull` is each row's gradient without these terms, and `main` each input's own coefficient.
     """
     design, rows = varying.modifiers, regression.rows
-    z, first = design.matrix[rows], varying.layers[0].values[rows]
+    z, first = design.columns(rows), varying.layers[0].values[rows]
     weighted = first * pull[:, None].astype(np.float32)
     chi_squared = (weighted.T @ z) ** 2 / ((weighted**2).T @ z**2 + 1e-30)
     ranks = [np.argsort(np.argsort(-s)) for s in (chi_squared.max(axis=0), np.abs(main))]
@@ -42,12 +47,12 @@ def product_terms(
         share = budget // 2 if at == 0 and len(varying.layers) > 1 else budget
         if not len(chosen := np.sort(order[: share // len(kept)])):
             break
-        values = layer.values[rows][:, kept, None] * z[:, None, chosen]
+        inputs = basis([design.linear_column(j) for j in chosen])
         group = layer.group[kept, None] * len(design.features) + design.linear.feature[chosen]
         terms.append(
             Term(
-                basis([design.linear_column(j) for j in chosen]),
-                values.reshape(len(rows), -1),
+                inputs,
+                partial(_products, layer, kept, evaluator(inputs, design.x)),
                 RULES + 1 + len(varying.layers) + at,
                 group.ravel(),
                 factor=columns(layer.scorer, *kept),

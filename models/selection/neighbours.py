@@ -17,7 +17,7 @@ def neighbours_outcomes(nuisances: ResponseNuisances, rows: Mask) -> Floats:
     surface, problem = nuisances.surface, nuisances.problem
     menu = surface.treated.menu
     assert isinstance(menu, Doses)
-    z = surface.inputs.matrix[rows].astype(np.float64)
+    z = surface.inputs.columns(np.flatnonzero(rows)).astype(np.float64)
     z = z @ np.linalg.eigh(z.T @ z)[1][:, -_COMPONENTS:]
     z /= np.sqrt(np.mean(z**2) * z.shape[1]) or 1.0
     arm, dose = menu.decode_rows(surface.treated.own[rows])
