@@ -6,6 +6,15 @@ from pathlib import Path
 
 import numpy as np
 from fastapi import FastAPI, Request
+from pydantic import BaseModel
+
+
+class Row(BaseModel):
+    features: dict[str, float]
+
+
+class Batch(BaseModel):
+    rows: list[Row]
 
 
 def _app(effect) -> FastAPI:
@@ -16,7 +25,20 @@ def _app(effect) -> FastAPI:
         tau = float(effect(np.array([[float(request.query_params[name]) for name in names]]))[0])
         return {"effect": tau, "treat": price * tau > cost, "gain": price * tau - cost}
 
+    @app.post("/effect")
+    async def effects(batch: Batch) -> dict[str, list[dict[str, float]]]:
+        x = np.array([[row.features[name[2:]] for name in names] for row in batch.rows])
+        return {"results": [{"effect": tau} for tau in effect(x).tolist()]}
+
     return app
+
+
+async def empty_app(scope, receive, send):
+    """The most that the web server can do."""
+    await send(
+        {"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"0")]}
+    )
+    await send({"type": "http.response.body"})
 
 
 def _learner():

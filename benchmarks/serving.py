@@ -25,6 +25,7 @@ import httpx
 import mlflow
 import numpy as np
 import polars as pl
+import psutil
 from econml.metalearners import TLearner
 from lightgbm import LGBMRegressor
 
@@ -57,11 +58,15 @@ end
 """
 
 
-def load(folder: Path, port: int, lines: list[str], seconds: int) -> tuple[float, float]:
+def load(
+    folder: Path, port: int, lines: list[str], seconds: int, connections: int = 8
+) -> tuple[float, float]:
     """Requests a second, and the 99th percentile in milliseconds."""
     (folder / "requests").write_text("\n".join(lines))
     (folder / "script.lua").write_text(SCRIPT)
-    options = f"-t1 -c8 -d{seconds}s -s script.lua http://127.0.0.1:{port} -- requests {KEY}"
+    options = (
+        f"-t1 -c{connections} -d{seconds}s -s script.lua http://127.0.0.1:{port} -- requests {KEY}"
+    )
     output = subprocess.check_output(
         ["taskset", "-c", "1", "wrk", *options.split()], cwd=folder, text=True
     )
@@ -69,6 +74,14 @@ def load(folder: Path, port: int, lines: list[str], seconds: int) -> tuple[float
     if errors:
         raise RuntimeError(f"Some requests failed:\n{output}")
     return rate, p99
+
+
+def pin(server: Server, core: int) -> None:
+    """The server with all its threads, and its other processes."""
+    for process in (parent := psutil.Process(server.process.pid), *parent.children()):
+        subprocess.run(
+            ["taskset", "-apc", str(core), str(process.pid)], check=True, capture_output=True
+        )
 
 
 @contextmanager
@@ -187,10 +200,12 @@ def main() -> None:
         ) as port:
             bodies = (json.dumps({"inputs": [[*row.values()]]}) for row in rows)
             measure("MLflow + econml", port, [f"/invocations\t{body}" for body in bodies])
-        with Server(folder) as server:
-            subprocess.run(
-                ["taskset", "-apc", "0", str(server.process.pid)], check=True, capture_output=True
-            )
+        with peer(
+            "uvicorn benchmarks.peer_servers:empty_app --no-access-log --lifespan off", "/"
+        ) as port:
+            measure("an empty ASGI handler", port, [f"/decide?{query}" for query in inline])
+        with Server(folder, "--no-jobs") as server:
+            pin(server, 0)
             for model in ("default", "trees"):
                 measure(
                     f"tauserve, {model}",
