@@ -30,6 +30,10 @@ def _number(name: str, text: str) -> float:
         ) from None
 
 
+def _unquoted(text: str) -> str:
+    return unquote_plus(text, errors="strict") if "%" in text or "+" in text else text
+
+
 def read_query(query: bytes, *, features: bool = True) -> tuple[dict[str, Any], dict[str, str]]:
     """The fields as a JSON body would have them, and the features as text.
 
@@ -37,24 +41,23 @@ def read_query(query: bytes, *, features: bool = True) -> tuple[dict[str, Any], 
     """
     fields: dict[str, Any] = {}
     given: dict[str, str] = {}
+    prefix = "x." if features else ""
     try:
-        for pair in query.decode().split("&"):
-            name, _, text = pair.partition("=")
-            if "%" in pair or "+" in pair:
-                name, text = (
-                    unquote_plus(name, errors="strict"),
-                    unquote_plus(text, errors="strict"),
-                )
-            if features and name[:2] == "x.":
-                if name[2:] in given:
-                    raise _twice(name)
-                given[name[2:]] = text
-            elif pair:
-                _add_field(fields, name, text)
+        whole = query.decode()
+        pairs = [pair.partition("=") for pair in whole.split("&") if pair]
+        if "%" in whole or "+" in whole:
+            pairs = [(_unquoted(name), "=", _unquoted(text)) for name, _, text in pairs]
     except UnicodeDecodeError:
         raise InputError(
             "invalid_request", "The query is not UTF-8. Percent-encode it as that."
         ) from None
+    for name, _, text in pairs:
+        if (feature := name.removeprefix(prefix)) == name:
+            _add_field(fields, name, text)
+        elif feature in given:
+            raise _twice(name)
+        else:
+            given[feature] = text
     return fields, given
 
 
