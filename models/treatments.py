@@ -17,6 +17,8 @@ from models.arrays import Floats, Ints
 
 TreatmentKind = Literal["arms", "dose", "combinations"]
 NO_TREATMENT = "none"
+# As a share of a range of doses: how far past its end a dose still counts as supported.
+NEAR = 0.05
 
 
 class Option(NamedTuple):
@@ -90,6 +92,16 @@ class Doses:
     @cached_property
     def _place(self) -> dict[tuple[str, float | None], int]:
         return {option: at for at, option in enumerate(self.knots)}
+
+    def beyond(self, other: "Doses") -> list[str]:
+        """The arms whose doses go clearly past the other menu's."""
+        theirs = {arm.name: arm.knots for arm in other.arms}
+
+        def strays(arm: DosedArm) -> bool:
+            low, high = theirs[arm.name][0], theirs[arm.name][-1]
+            return max(low - arm.doses[0], arm.doses[-1] - high) > NEAR * (high - low)
+
+        return [arm.name for arm in self.arms if strays(arm)]
 
     def description(self) -> dict[str, object]:
         arms = [

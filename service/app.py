@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
@@ -75,6 +76,8 @@ def create_app() -> ASGIApp:
             await batches.ready()
             # The libraries' objects never die; walking them in each collection stalls requests.
             gc.freeze()
+            # A decision gives up the GIL several times, and each time waits for any busy thread.
+            sys.setswitchinterval(0.0003)
             stack.callback(
                 asyncio.create_task(keep_fresh(all_of([refresh, batches.revive]))).cancel
             )

@@ -163,13 +163,21 @@ class TreeFinder:
 
     def _topped_up(self, search: LimitedSearch, method: TreeMethod, best: Trial) -> Trial:
         """A binding budget is used up if that loses next to nothing: noise can stop a cut short."""
-        unspent, near = -best.excess[0], _NEARLY * self.limits[0].bound
-        if unspent <= near:
+        near = _NEARLY * self.limits[0].bound
+        if -best.excess[0] <= near:
             return best
-        gain, fuller = self._edited(
-            search, self._filling(search, method, 0, Tilt()), best, unspent - near, unspent
+        filling, found = self._filling(search, method, 0, Tilt()), []
+        # A bin can be too large a step. Then one cut goes too far either way, and another makes up.
+        for least, most in ((0.0, 0.0), (near, 8 * near), (-8 * near, -near)):
+            start = self._edited(search, filling, best, least, most)[1] if least else best
+            unspent = -start.excess[0]
+            found.append(self._edited(search, filling, start, unspent - near, unspent)[1])
+        fuller = [trial for trial in found if trial.allowed and -trial.excess[0] <= near]
+        top, worth = (
+            max(fuller, key=lambda t: search.worth(t.rule), default=best),
+            search.worth(best.rule),
         )
-        return fuller if fuller.allowed and gain > -_NEARLY * abs(search.worth(best.rule)) else best
+        return top if search.worth(top.rule) > worth - _NEARLY * abs(worth) else best
 
     def auto(self) -> tuple[TreeRule, TreeMethod, list[dict[str, object]]]:
         found, refusals = [], []

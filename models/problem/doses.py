@@ -12,14 +12,12 @@ from models.errors import InputError, Notice, shown
 from models.problem.arms import MIN_ROWS_PER_ARM, MIN_UNITS_PER_ARM
 from models.problem.cells import refuse_rows, whole_numbers
 from models.problem.problem import Assignment, Treated
-from models.treatments import NO_TREATMENT, DoseBin, DosedArm, Doses
+from models.treatments import NEAR, NO_TREATMENT, DoseBin, DosedArm, Doses
 
 MAX_DOSED_ARMS = 16
 _KNOTS = 21
 _MAX_BINS, _ROWS_PER_BIN = 5, 100
 _MIN_ROWS_AT_A_DOSE = 5
-# As a share of the range: how far past its dense part a dose still counts as supported.
-_NEAR = 0.05
 
 
 def _offered(dose: Floats) -> Floats:
@@ -31,7 +29,7 @@ def _offered(dose: Floats) -> Floats:
         return np.asarray(levels[counts >= _MIN_ROWS_AT_A_DOSE])
     ordered, outliers = np.sort(dose), max(2, len(dose) // 200)
     low, high = ordered[outliers], ordered[-1 - outliers]
-    near = _NEAR * (high - low)
+    near = NEAR * (high - low)
     ordered = ordered[(ordered >= low - near) & (ordered <= high + near)]
     if not (span := ordered[-1] - ordered[0]):
         return np.asarray(ordered[:1])
@@ -122,7 +120,7 @@ def read_dose_alone(
     )
     if len(doses) < 2:
         raise too_few
-    near, extent = _NEAR * np.ptp(doses), f"the range from {doses[0]:g} to {doses[-1]:g}"
+    near, extent = NEAR * np.ptp(doses), f"the range from {doses[0]:g} to {doses[-1]:g}"
     if control_dose is None:
         if np.sum(np.abs(dose) <= near) < max(10, 0.02 * len(dose)):
             raise InputError(
@@ -161,6 +159,9 @@ def read_dose_by_arm(
     if len(arms) - 1 > MAX_DOSED_ARMS:
         detail = f"With a dose, at most {MAX_DOSED_ARMS} treated arms are allowed. Merge some."
         raise InputError("too_many_arms", detail)
+    if assignment is not None and assignment.shares is None:
+        detail = "With a dose and three or more arms, give `p_treated` with a column for each arm."
+        raise InputError("arms_not_covered", detail)
     dose = whole_numbers(column, "dose", gaps_allowed=True)
     blank = np.isnan(dose)
     of_control = np.unique(dose[(arm == 0) & ~blank])

@@ -76,7 +76,6 @@ def _doses(study: Study, menu: Doses) -> tuple[Floats, str, list[Notice]]:
     if untreated.any():
         names, arm = (menu.control, *(a.name for a in menu.arms)), arm * ~untreated
         given = surface.treated.assignment
-        given = given if given is None or given.shares is not None else None
         coarse = replace(problem, arms=names, arm=arm, assignment=given, treated=None)
         found = propensity.find_propensities(replace(study, problem=coarse))
         assert found.assignment.shares is not None

@@ -10,7 +10,7 @@ from models.problem.build import build_problem, needed_columns
 from models.problem.problem import Problem
 from models.problem.roles import AssignmentRoles, Roles
 from models.training.plan import Plan
-from models.treatments import Option
+from models.treatments import Doses, Option
 from service.datasets.store import column_names, read_table
 from service.installation import Installation
 from service.registry.references import Name
@@ -76,6 +76,13 @@ def evaluation_problem(
         raise InputError(
             "unknown_arm",
             f"The model knows nothing of the arms {listed(sorted(unknown))}. Remove their rows.",
+        )
+    menu = problem.treated and problem.treated.menu
+    if card.dose and isinstance(menu, Doses) and (strays := menu.beyond(card.dose)):
+        raise InputError(
+            "dose_out_of_range",
+            f"The doses of {listed(strays)} go past those that the model was trained on, which "
+            "its version's `dose` lists. Remove those rows.",
         )
     if spec.dataset == model.spec["dataset"]:
         detail = "The model was trained on these very rows, so this report flatters it."

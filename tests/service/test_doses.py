@@ -155,6 +155,9 @@ def test_a_version_is_judged_on_later_data(server, model):
     report = server.run(f"/models/{model}/versions/1/evaluate", dataset=later)
     assert report["verdict"]["y"]["heterogeneity"]
     assert report["leaderboard"][0]["id"] not in ("zero", "constant", "linear_dml")
+    doubled = server.upload(discounts(500).with_columns(pl.col("discount") * 2))
+    refused = server.post(f"/models/{model}/versions/1/evaluate", json={"dataset": doubled})
+    assert_problem(refused, 422, "dose_out_of_range")
 
 
 def test_each_arm_has_its_own_dose_and_the_control_needs_none(server):
