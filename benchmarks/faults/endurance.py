@@ -16,7 +16,7 @@ from tests.server import Server
 from tests.service.conftest import shop_spec, shop_table
 
 USERS = 2_000
-# Allocators move by a few megabytes. At the soak's rate, this is a leak of 100 bytes a request.
+# Allocators and SQLite's caches move by megabytes. This is a leak of 100 bytes a request.
 FLAT_MEGABYTES = 12
 
 
@@ -43,7 +43,7 @@ def training(folder, count=1_000_000):
         with Traffic(server, lambda _: DECIDE, 500, connections=4) as busy:
             start = time.monotonic()
             job, peak = server.ok("POST", "/jobs", json=spec), 0
-            (process,) = spawned_by(server.process)
+            process = spawned_by(server.process)[0]
             while not job["finished_at"]:
                 # The process is replaced as soon as it has run a large job.
                 with suppress(OSError, IndexError):

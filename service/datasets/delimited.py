@@ -107,6 +107,11 @@ def _header_among(rows: Sequence[Sequence[str]]) -> int | None:
     return None
 
 
+def _splits_evenly(lines: Sequence[str], separator: str) -> bool:
+    widths = {len(row) for row in csv.reader(lines, delimiter=separator) if row}
+    return len(widths) == 1 and widths != {1}
+
+
 @dataclass
 class DelimitedFile:
     source: Path
@@ -148,9 +153,13 @@ class DelimitedFile:
         # Excel names its separator in a first line of its own.
         if lines and lines[0].startswith("sep=") and lines[0][4:5] in SEPARATORS.values():
             return lines[0][4]
+        # The sniffer is misled by apostrophes, which it tries as quotes.
+        even = [sign for sign in SEPARATORS.values() if _splits_evenly(lines, sign)]
+        if len(even) == 1:
+            return even[0]
         sample = "".join(line[:300] + "\n" * (len(line) > 300) for line in islice(lines, 60))
         dialect = clevercsv.Detector().detect(
-            sample.replace("\0", ""), delimiters=list(SEPARATORS.values())
+            sample.replace("\0", ""), delimiters=even or list(SEPARATORS.values())
         )
         return (dialect and dialect.delimiter) or (
             "\t" if ".tsv" in self.options.filename.lower() else ","

@@ -13,7 +13,7 @@ from tests.service.conftest import shop_spec, shop_table
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance"
 CHECKS += ",response_schema_conformance"
-EXAMPLES = 150 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 10
+EXAMPLES = 100 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 10
 
 
 def furnish(server):

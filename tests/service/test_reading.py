@@ -189,6 +189,11 @@ def test_an_unnamed_column_is_kept_if_even_its_last_row_has_a_value():
     assert (table.columns, table.row(-1)) == (["a", "b", "column 4"], (2, "q", "note"))
 
 
+def test_apostrophes_are_not_taken_for_quotes_in_finding_the_separator():
+    rows = [(city, 0.0, 0, False, date(2000, 1, 1)) for city in ('w="w', "ww", "w''|w")]
+    assert read(written("\t", rows=rows))[0].rows() == rows
+
+
 def test_a_row_of_totals_is_pointed_out():
     assert "starts with 'Total'" in read("a,b\nx,1\ny,2\nTotal,3\n")[1].assumed[-1]
 
