@@ -114,9 +114,13 @@ class Postgres:
     def url(self, name):
         return f"postgresql://tests@127.0.0.1:{self.port}/{name}"
 
-    def new_database(self):
-        name = f"t{uuid.uuid4().hex}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+    def database_for(self, folder):
+        """Servers that share a folder share a database, as they would with SQLite."""
+        name = f"t{uuid.uuid5(uuid.NAMESPACE_URL, str(folder)).hex}"
+        with (
+            psycopg.connect(self.url("postgres"), autocommit=True) as connection,
+            suppress(psycopg.errors.DuplicateDatabase),
+        ):
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 

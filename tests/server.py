@@ -33,7 +33,7 @@ class Server(httpx.Client):
         self.log = self.folder / "log.txt"
         settings = {"data_dir": self.folder / "data", "admin_key": KEY} | settings
         if self.postgres and "database_url" not in settings:
-            settings["database_url"] = self.postgres.new_database()
+            settings["database_url"] = self.postgres.database_for(settings["data_dir"])
         if self.dask:
             settings.setdefault("dask", self.dask.address)
         self.database_url = (

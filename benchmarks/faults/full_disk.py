@@ -37,7 +37,11 @@ def full_disk(folder, count=10):
         # PostgreSQL's user must be able to reach it.
         folder.chmod(0o711)
         disk = stack.enter_context(small_disk(folder / "disk"))
-        url = stack.enter_context(Postgres(within=disk)).new_database() if Server.postgres else ""
+        url = (
+            stack.enter_context(Postgres(within=disk)).database_for(folder)
+            if Server.postgres
+            else ""
+        )
         server = stack.enter_context(
             Server(folder, "--workers", "2", data_dir=disk / "data", database_url=url)
         )

@@ -22,7 +22,7 @@ def _inline(n):
 def outage(folder, seconds=30, frozen=False):
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres())
-        server = stack.enter_context(Server(folder, database_url=postgres.new_database()))
+        server = stack.enter_context(Server(folder, database_url=postgres.database_for(folder)))
         stack.enter_context(Worker(server))
         stack.callback(postgres.thaw)
         open_shop(server)
