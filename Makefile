@@ -17,7 +17,6 @@ test: $(VENV)/.development
 CLUSTERED := cluster faults jobs loop registry serving database backups users
 test-cluster: $(VENV)/.development
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --cluster -m "not single_machine" \
-		--deselect tests/service/test_jobs.py::test_a_full_queue_and_an_oversized_job_are_refused \
 		$(wildcard $(CLUSTERED:%=tests/service/test_%.py)) $(ARGS)
 
 lint: $(VENV)/.development
@@ -31,7 +30,8 @@ check: lint test
 # The peers go in an environment of their own, so that the product cannot come to lean on them.
 benchmark-setup:
 	$(PYTHON) -m venv .venv-benchmarks
-	.venv-benchmarks/bin/pip install --quiet --constraint requirements.lock --editable '.[benchmarks]'
+	.venv-benchmarks/bin/pip install --quiet --constraint requirements.lock \
+		--editable '.[benchmarks]' --editable client
 
 # Needs uv. One lock serves every Python and platform, and holds no addresses.
 lock:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
@@ -15,6 +15,7 @@ from service.database.tables import jobs, now
 from service.errors import Problem, not_found
 from service.storage import new_id
 
+Checked = TypeVar("Checked")
 ACTIVE = ("queued", "running")
 LEASE = timedelta(seconds=15)
 MAX_ATTEMPTS = 3
@@ -49,7 +50,8 @@ def submit(
     kind: str,
     spec: dict[str, Any],
     idempotency_key: str | None,
-    check: Callable[[], Sequence[Notice]],
+    check: Callable[[], Checked],
+    warnings: Callable[[Checked], Sequence[Notice]] = lambda _: (),
 ) -> dict[str, Any]:
     """Queue a job that passes `check`. A repeated key gives the job that it first made."""
     if earlier := _with_key(database, kind, spec, idempotency_key):
@@ -70,7 +72,7 @@ def submit(
         "dataset": spec.get("dataset"),
         "idempotency_key": idempotency_key,
         "time_limit": spec.get("time_limit", 86_400),
-        "warnings": [asdict(notice) for notice in check()],
+        "warnings": [asdict(notice) for notice in warnings(check())],
     }
     try:
         with database.write() as connection:

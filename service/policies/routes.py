@@ -5,7 +5,6 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 
-from models.errors import Notice
 from service.http.conventions import Figure, Installed, Note
 from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
@@ -50,13 +49,12 @@ def find_segments(
     spec: SegmentsSpec, installation: Installed, idempotency_key: IdempotencyKey = None
 ) -> Any:
     """Explain a model as a few segments for each arm. They are the job's result."""
-
-    def check() -> list[Notice]:
-        explained(installation, spec)
-        return []
-
     return queue.submit(
-        installation.database, "segments", spec.model_dump(), idempotency_key, check
+        installation.database,
+        "segments",
+        spec.model_dump(),
+        idempotency_key,
+        lambda: explained(installation, spec),
     )
 
 
@@ -65,12 +63,13 @@ def make_policy(
     spec: PolicySpec, installation: Installed, idempotency_key: IdempotencyKey = None
 ) -> Any:
     """Make a new version of a policy. A limit that cannot be met fails the job."""
-
-    def check() -> list[Notice]:
-        PolicyRequest(installation, spec)
-        return []
-
-    return queue.submit(installation.database, "policy", spec.model_dump(), idempotency_key, check)
+    return queue.submit(
+        installation.database,
+        "policy",
+        spec.model_dump(),
+        idempotency_key,
+        lambda: PolicyRequest(installation, spec),
+    )
 
 
 @router.post("/policies/preview", response_model=PolicyReport)

@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from models.errors import Notice
 from service.http.conventions import Installed, Note
 from service.jobs import queue
 from service.jobs.routes import IdempotencyKey, Job
@@ -144,9 +143,10 @@ def score_dataset(
     spec: ScoresSpec, installation: Installed, idempotency_key: IdempotencyKey = None
 ) -> Any:
     """Score a whole data set into a new one, in the same order of rows."""
-
-    def check() -> list[Notice]:
-        next(scored_batches(installation, spec, rows=1)[1])
-        return []
-
-    return queue.submit(installation.database, "score", spec.model_dump(), idempotency_key, check)
+    return queue.submit(
+        installation.database,
+        "score",
+        spec.model_dump(),
+        idempotency_key,
+        lambda: next(scored_batches(installation, spec, rows=1)[1]),
+    )

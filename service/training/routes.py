@@ -1,3 +1,4 @@
+from operator import itemgetter
 from typing import Any
 
 from fastapi import APIRouter
@@ -39,7 +40,8 @@ def train_model(
         "train",
         spec.model_dump(mode="json"),
         idempotency_key,
-        lambda: training_problem(installation, spec)[1],
+        lambda: training_problem(installation, spec),
+        itemgetter(1),
     )
 
 
@@ -70,7 +72,8 @@ def evaluate_model(
         "evaluate",
         {"model": name, "version": version} | changes,
         idempotency_key,
-        lambda: evaluation_problem(installation, model, changes)[2],
+        lambda: evaluation_problem(installation, model, changes),
+        itemgetter(2),
     )
 
 

@@ -4,7 +4,6 @@ from fastapi import APIRouter, Depends, Path
 from pydantic import AfterValidator, BaseModel, Field
 
 from models.encoding.values import label
-from models.errors import Notice
 from models.problem.roles import Strict
 from service.http.conventions import Installed
 from service.http.freshness import changes_serving
@@ -38,13 +37,12 @@ def import_users(
     spec: ImportSpec, installation: Installed, idempotency_key: IdempotencyKey = None
 ) -> Any:
     """Store each row of a data set as a user, in place of any with the same id."""
-
-    def check() -> list[Notice]:
-        checked_ids(installation, spec)
-        return []
-
     return queue.submit(
-        installation.database, "import_users", spec.model_dump(), idempotency_key, check
+        installation.database,
+        "import_users",
+        spec.model_dump(),
+        idempotency_key,
+        lambda: checked_ids(installation, spec),
     )
 
 

@@ -177,7 +177,7 @@ def test_a_column_of_numbers_with_a_stray_word_is_used_by_nothing(server, shop):
 
 
 def test_a_full_queue_and_an_oversized_job_are_refused(tmp_path):
-    with Server(tmp_path, "--no-jobs", max_job_cells=3_000) as server:
+    with Server(tmp_path, "--no-jobs", max_job_cells=3_000, database_url="") as server:
         dataset = server.upload(shop_table(100))
         assert_problem(server.post("/jobs", json=shop_spec(dataset, "m")), 413, "too_many_cells")
         spec = shop_spec(dataset, "m", features=["age"])
