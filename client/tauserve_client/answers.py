@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tauserve_client.errors import TauserveError
@@ -25,9 +25,10 @@ class _Answer:
     @classmethod
     def read(cls, answer: Mapping[str, Any]) -> Self:
         """A later server may add fields, which are ignored."""
-        known = {one.name: answer[one.name] for one in fields(cls) if one.name in answer}
-        notes = tuple(Note(note["code"], note["detail"]) for note in answer.get("warnings", ()))
-        return cls(**known | {"warnings": notes})
+        known = {name: answer[name] for name in answer.keys() & cls.__dataclass_fields__.keys()}
+        if notes := known.pop("warnings", None):
+            known["warnings"] = tuple(Note(note["code"], note["detail"]) for note in notes)
+        return cls(**known)
 
 
 @dataclass(frozen=True, kw_only=True)

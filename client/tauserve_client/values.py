@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
 _LONGEST_QUERY = 4_000
+_PLAIN = frozenset({float, int, str, bool})
 
 
 class PandasFrame(Protocol):
@@ -54,7 +55,10 @@ def with_nulls(features: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """Only a feature may be missing: NaN for a price or an outcome stays an error."""
     if features is None:
         return None
-    return {name: None if _is_missing(value) else value for name, value in features.items()}
+    return {
+        name: None if (value != value if type(value) in _PLAIN else _is_missing(value)) else value
+        for name, value in features.items()
+    }
 
 
 def as_query(fields: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -57,21 +57,21 @@ class Logs:
     def __post_init__(self) -> None:
         self.complete_through = complete_through(self.connection, self.policy.name)
         self._source = source_of(self.policy.id)
-        self._mine = (draws.c.source == self._source) & (draws.c.time >= self.since)
 
     @cached_property
     def _outcomes(self) -> pl.DataFrame:
         """A row for each draw and outcome that has a report."""
         by_draw, by_user = draw_outcomes.c, user_outcomes.c
-        in_window = by_user.time.between(
-            draws.c.time, draws.c.time + self.policy.card.outcome_window
-        )
+        # Written so that no index but the user's applies. SQLite would pair every event with every
+        # draw of its period.
+        in_window = (by_user.time - draws.c.time).between(0, self.policy.card.outcome_window)
+        mine = draws.c.source.concat("") == self._source
         theirs = (by_user.user_id == draws.c.user_id) & (by_user.policy == self.policy.name)
         reports = union_all(
             select(by_draw.draw, by_draw.outcome, by_draw.value).where(
                 by_draw.source == self._source
             ),
-            select(draws.c.id, by_user.outcome, by_user.value).where(self._mine, theirs, in_window),
+            select(draws.c.id, by_user.outcome, by_user.value).where(mine, theirs, in_window),
         ).subquery()
         sums = select(*reports.c[:2], func.sum(reports.c[2])).group_by(*reports.c[:2])
         schema = {"id": pl.String, "outcome": pl.String, "value": pl.Float64}
@@ -92,7 +92,11 @@ class Logs:
 
     def batches(self) -> Iterator[Draws]:
         card, reported = self.policy.card, self._outcomes
-        query = select(draws).where(self._mine).order_by(draws.c.time)
+        query = (
+            select(draws)
+            .where(draws.c.source == self._source, draws.c.time >= self.since)
+            .order_by(draws.c.time)
+        )
         for rows in self.connection.execute(
             query.execution_options(yield_per=_BATCH_ROWS)
         ).partitions():
