@@ -16,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The tests start many processes, and each would compile every module again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Every server that the tests start shares one cache of compiled networks.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(config.cache.mkdir("jax"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"

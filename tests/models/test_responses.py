@@ -49,7 +49,7 @@ def slopes(response, features=2, scale=1.0):
     ["linear_dml", "causal_forest", "r_learner", "s_learner", "gaussian_process", "drnet", "vcnet"],
 )
 def test_each_learner_finds_the_slope_with_the_confounder_hidden_from_serving(learner):
-    params = {"weight_decay": 0.003, "max_steps": 800} if learner.endswith("net") else {}
+    params = {"weight_decay": 0.0001, "max_steps": 1_500} if learner.endswith("net") else {}
     learners = [{"name": learner, "params": params}]
     training = fitted(dosed(3_000), learners, features=["a"], confounders=["b"])
     np.testing.assert_allclose(slopes(training.outcomes[0].served, 1), [0, 1, 2], atol=0.35)

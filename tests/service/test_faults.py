@@ -24,7 +24,7 @@ def survived(counts):
     return counts.done
 
 
-def test_kills_lose_nothing_and_leave_nothing_running(tmp_path):
+def test_kills_lose_nothing_and_leave_nothing_running(postgres, tmp_path):
     assert survived(kills(tmp_path, 5))["jobs"]["succeeded"] > 1
 
 
@@ -42,7 +42,7 @@ def test_decisions_and_jobs_outlast_the_database(postgres, tmp_path, seconds, fr
     assert survived(outage(tmp_path, seconds, frozen))["other requests in the outage"] > 0
 
 
-def test_a_full_disk_is_named_and_damages_nothing():
+def test_a_full_disk_is_named_and_damages_nothing(postgres):
     # PostgreSQL's user cannot enter pytest's own folders.
     with tempfile.TemporaryDirectory() as folder:
         try:

@@ -98,17 +98,17 @@ def test_every_route_logs_features_as_given_and_exact_probabilities(server, poli
 
 
 def test_retries_and_repeat_visits_are_one_draw_with_the_first_features(server, roles):
-    loop.make_policy(server, "repeats", "coupons", outcome_window=2)
+    loop.make_policy(server, "loop-repeats", "coupons", outcome_window=2)
     time.sleep(2.02 - time.time() % 2)
-    first = ask(server, "repeats", "u")
-    assert ask(server, "repeats", "u") == first
-    assert results(server, "repeats")["draws"] == 1
-    assert ask(server, "repeats", "u", **{"x.age": 65})["decision_id"] == first["decision_id"]
+    first = ask(server, "loop-repeats", "u")
+    assert ask(server, "loop-repeats", "u") == first
+    assert results(server, "loop-repeats")["draws"] == 1
+    assert ask(server, "loop-repeats", "u", **{"x.age": 65})["decision_id"] == first["decision_id"]
     for _ in range(2):
         row = {"decision_id": first["decision_id"], "outcomes": {"purchase": True}}
         server.ok("POST", "/outcomes", json={"rows": [row, row]})
-    loop.close_window(server, "repeats", 2)
-    assert logs(server, "repeats").select("age", "arm", "purchase").rows() == [
+    loop.close_window(server, "loop-repeats", 2)
+    assert logs(server, "loop-repeats").select("age", "arm", "purchase").rows() == [
         (25, first["arm"], 1)
     ]
 
@@ -153,15 +153,18 @@ def test_a_stalled_feed_is_not_taken_for_no_sales(server, policy):
 
 
 def test_without_exploration_the_gain_is_unknown_and_the_logs_teach_nothing(server, roles):
-    loop.make_policy(server, "fixed", "coupons", explore=0.0)
-    assert_problem(server.post("/policies/fixed/dataset"), 422, "no_mature_draws")
-    assert results(server, "fixed")["treated_share"] is None
-    loop.campaign(server, "fixed", loop.visitors(500, 6), 0, 7)
-    found = results(server, "fixed")
+    loop.make_policy(server, "loop-fixed", "coupons", explore=0.0)
+    assert_problem(server.post("/policies/loop-fixed/dataset"), 422, "no_mature_draws")
+    assert results(server, "loop-fixed")["treated_share"] is None
+    loop.campaign(server, "loop-fixed", loop.visitors(500, 6), 0, 7)
+    found = results(server, "loop-fixed")
     assert found["realised_gain"] is None
     assert "explore" in found["reason"]
     assert found["predicted_gain"] > 0
-    spec = roles | {"model": "never", "dataset": server.ok("POST", "/policies/fixed/dataset")["id"]}
+    spec = roles | {
+        "model": "loop-never",
+        "dataset": server.ok("POST", "/policies/loop-fixed/dataset")["id"],
+    }
     assert_problem(
         server.post("/jobs", json=spec | {"p_received": "probability"}), 422, "bad_probability"
     )
@@ -174,7 +177,7 @@ def test_a_bad_row_refuses_the_whole_report(server, policy):
     for bad, status, code in [
         (good | {"outcomes": {"purchases": 1}}, 422, "unknown_outcome"),
         (good | {"decision_id": "0" * 44}, 422, "unknown_decision"),
-        (by_user | {"policy": "nobody"}, 404, "unknown_policy"),
+        (by_user | {"policy": "loop-unknown"}, 404, "unknown_policy"),
         (by_user | {"time": 1000 * time.time()}, 422, "invalid_request"),
         (by_user | {"event_id": None}, 422, "invalid_request"),
     ]:

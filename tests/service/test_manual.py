@@ -10,9 +10,16 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from tests.server import COMMAND, KEY
+from tests.server import COMMAND, KEY, Server
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A new one, as a reader has: the manual's names must be free."""
+    with Server(tmp_path_factory.mktemp("reader")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
