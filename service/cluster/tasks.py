@@ -101,10 +101,13 @@ class _Dispatch:
     def _submit(self) -> None:
         client = self.cluster.client
         if self._sent is None:
+            key = f"tauserve-{new_id()}"
             try:
-                (self._sent,) = client.scatter(
-                    [self.parcel], broadcast=True, hash=False, timeout=_WORKER_SECONDS
-                )
+                # To each in turn. If a worker dies during a broadcast, the scheduler tries to copy
+                # to it for ever, and every later broadcast waits behind that one.
+                for workers in [[address] for address in client.nthreads()] or [None]:
+                    sent = client.scatter({key: self.parcel}, workers, timeout=_WORKER_SECONDS)
+                    self._sent = sent[key]
             except Exception as error:
                 # Among them is whatever a worker that lacks tauserve raises.
                 raise MapError(f"no worker took the data ({error!r})") from error

@@ -13,7 +13,7 @@ import pickle
 import signal
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -25,35 +25,52 @@ from service.installation import open_installation
 from service.logs import configure_logs
 from service.loop.log import DecisionLog, Draw
 from service.serving.catalog import Catalog
-from service.serving.desk import Desk, Order, Reply
+from service.serving.desk import Body, Desk, Order, Reply
 from service.settings import Settings
 from service.users.cache import UserCache
 
 _SIZES = struct.Struct("<QQ")
-_BUFFER_BYTES = 2**20
+_BUFFER_BYTES, _BYTES_PER_TURN = 2**20, 2**18
 # Few enough that unpickling them holds up no request.
 _DRAWS_PER_NOTE = 500
 log = logging.getLogger(__name__)
 
 
-async def _send(link: socket.socket, note: object, body: Sequence[Any] = ()) -> None:
+async def _send(link: socket.socket, note: object, body: Body = b"") -> None:
     pickled, loop = pickle.dumps(note), asyncio.get_running_loop()
-    for part in (_SIZES.pack(len(pickled), sum(map(len, body))) + pickled, *body):
-        await loop.sock_sendall(link, part)
+    await loop.sock_sendall(link, _SIZES.pack(len(pickled), len(body)) + pickled)
+    if body:
+        await loop.sock_sendall(link, body)
 
 
-async def _read(link: socket.socket, size: int) -> memoryview:
-    whole = rest = np.empty(size, np.uint8).data
-    while rest:
-        if not (count := await asyncio.get_running_loop().sock_recv_into(link, rest)):
+async def _fill(link: socket.socket, room: memoryview) -> memoryview:
+    loop, at = asyncio.get_running_loop(), 0
+    while at < len(room):
+        if not (count := await loop.sock_recv_into(link, room[at : at + _BYTES_PER_TURN])):
             raise ConnectionResetError
-        rest = rest[count:]
-    return whole
+        if (at := at + count) < len(room):
+            # While bytes keep coming, reading alone would never give other requests a turn.
+            await asyncio.sleep(0)
+    return room
 
 
-async def _receive(link: socket.socket) -> tuple[Any, memoryview]:
-    note_size, body_size = _SIZES.unpack(await _read(link, _SIZES.size))
-    return pickle.loads(await _read(link, note_size)), await _read(link, body_size)
+def _room(size: int) -> memoryview:
+    """It takes memory only as it is written to."""
+    return np.empty(size, np.uint8).data
+
+
+async def _receive(link: socket.socket, room: memoryview | None = None) -> tuple[Any, memoryview]:
+    note_size, size = _SIZES.unpack(await _fill(link, _room(_SIZES.size)))
+    note = pickle.loads(await _fill(link, _room(note_size)))
+    return note, await _fill(link, _room(size) if room is None else room[:size])
+
+
+async def _receive_body(link: socket.socket, most: int) -> memoryview:
+    room, size, more = _room(most), 0, True
+    while more:
+        more, chunk = await _receive(link, room[size:])
+        size += len(chunk)
+    return room[:size]
 
 
 class BatchProcess:
@@ -87,7 +104,8 @@ class BatchProcess:
             self.stop()
             self.start()
 
-    async def answer(self, order: Order, body: Sequence[bytes]) -> Reply:
+    async def answer(self, order: Order, chunks: AsyncIterator[bytes], most: int) -> Reply:
+        """Each chunk is passed on as it comes. Together they have at most `most` bytes."""
         await self.revive()
         link, theirs = socket.socketpair()
         try:
@@ -97,7 +115,10 @@ class BatchProcess:
                         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
                     socket.send_fds(self._door, [b"."], [theirs.fileno()])
                 link.setblocking(False)
-                await _send(link, (order, self._changes), body)
+                await _send(link, (order, self._changes, most))
+                async for chunk in chunks:
+                    await _send(link, True, chunk)
+                await _send(link, False)
                 return await self._reply(link)
         except BlockingIOError:
             raise Problem(429, "too_many_batches", "Too many batches wait. Try again.") from None
@@ -111,6 +132,7 @@ class BatchProcess:
             for draw in note:
                 self._log.add(draw)
             await self._log.make_room()
+            await asyncio.sleep(0)
             note, answer = await _receive(link)
         if isinstance(note, Reply):
             return note._replace(body=answer)
@@ -125,7 +147,8 @@ async def _serve(settings: Settings, door: socket.socket) -> None:
 
     async def answer(link: socket.socket) -> None:
         nonlocal changes_seen
-        (order, changes), body = await _receive(link)
+        (order, changes, most), _ = await _receive(link)
+        body = await _receive_body(link, most)
         if changes > changes_seen:
             # If the database is away, what is loaded serves on, as it does for single requests.
             with suppress(Exception):
@@ -141,7 +164,7 @@ async def _serve(settings: Settings, door: socket.socket) -> None:
             return
         for at in range(0, len(draws), _DRAWS_PER_NOTE):
             await _send(link, draws[at : at + _DRAWS_PER_NOTE])
-        await _send(link, reply._replace(body=b""), [reply.body])
+        await _send(link, reply._replace(body=b""), reply.body)
 
     async def attend(descriptor: int) -> None:
         with socket.socket(fileno=descriptor) as link, suppress(ConnectionError):

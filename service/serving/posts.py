@@ -1,5 +1,7 @@
 """Reads a POST's body, and has it answered here if it is small, or else by the batch process."""
 
+from collections.abc import AsyncIterator
+
 from starlette.types import Receive, Scope
 
 from models.errors import InputError
@@ -14,17 +16,19 @@ MAX_BYTES = {JSON: 64 * 2**20, ARROW: 2**30, PARQUET: 2**30}
 _ONE_USER_BYTES = 2**16
 
 
-async def _chunks(receive: Receive, limit: int) -> tuple[list[bytes], int]:
-    """Not joined, since copying a large body would hold up the event loop."""
-    chunks, size, more = [], 0, True
+async def _chunks(receive: Receive, limit: int) -> AsyncIterator[bytes]:
+    size, more = 0, True
     while more:
         if (message := await receive())["type"] != "http.request":
             raise Problem(400, "incomplete_body", "The connection closed before the body ended.")
-        chunks.append(message.get("body", b""))
-        size, more = size + len(chunks[-1]), message.get("more_body", False)
-        if size > limit:
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+        if (size := size + len(chunk)) > limit:
             raise too_large(limit)
-    return chunks, size
+        yield chunk
+
+
+async def _whole(body: bytes) -> AsyncIterator[bytes]:
+    yield body
 
 
 async def answer_post(desk: Desk, batches: BatchProcess, scope: Scope, receive: Receive) -> Answer:
@@ -33,20 +37,24 @@ async def answer_post(desk: Desk, batches: BatchProcess, scope: Scope, receive: 
         headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
     )
     media_type = media_type if media_type in MAX_BYTES else JSON
-    if int(headers.get(b"content-length", 0)) > MAX_BYTES[media_type]:
-        raise too_large(MAX_BYTES[media_type])
+    limit = MAX_BYTES[media_type]
+    if (most := int(headers.get(b"content-length", limit))) > limit:
+        raise too_large(limit)
     order = Order(scope["path"], scope["query_string"], media_type)
     if media_type == JSON and order.query:
         raise InputError(
             "invalid_request",
             f"With JSON the fields go in the body. A table is sent as {ARROW} or {PARQUET}.",
         )
-    chunks, size = await _chunks(receive, MAX_BYTES[media_type])
-    body = b"".join(chunks) if media_type == JSON and size <= _ONE_USER_BYTES else None
-    if body is not None and (size <= INLINE_BYTES or b'"rows"' not in body):
-        reply = await desk.from_body(order, body)
+    chunks = _chunks(receive, most)
+    if media_type == JSON and most <= _ONE_USER_BYTES:
+        body = b"".join([chunk async for chunk in chunks])
+        inline = most <= INLINE_BYTES or b'"rows"' not in body
+        reply = await (
+            desk.from_body(order, body) if inline else batches.answer(order, _whole(body), most)
+        )
     else:
-        reply = await batches.answer(order, chunks)
+        reply = await batches.answer(order, chunks, most)
     for key, count in reply.decided.items():
         decisions(*key).inc(count)
     more = [(name.lower().encode(), value.encode()) for name, value in reply.headers.items()]
