@@ -13,7 +13,7 @@ from models.policies.accounts import SPEND, Books, Source, Tilt
 from models.policies.filling import Filling
 from models.policies.limits import Limit, LimitedSearch, Trial, reach_on
 from models.policies.rules import TreeRule
-from models.trees.branches import Node
+from models.trees.branches import Node, features_of
 from models.trees.policy_trees import Search
 
 Method = Literal[
@@ -29,6 +29,7 @@ Method = Literal[
 ]
 GUIDES = ("guide_explore_exploit", "guide_ope")
 _TREE_BISECTIONS = 8
+_EXACT_FEATURES = 32
 _NEARLY = 0.03
 _MIN_SHARE = 0.005
 _MIN_ROWS = 10
@@ -96,10 +97,18 @@ class TreeFinder:
         return Search(self.books.table.bins, ledger.rows, ledger.sample.weight, rewards, min_rows)
 
     def find(self, method: TreeMethod) -> TreeRule:
+        exact: list[Node] = []
+
         def fit(tilt: Tilt) -> TreeRule:
-            return TreeRule(
-                self.books, method.grow(self._search(method, tilt), self.max_depth), self.options
-            )
+            search = self._search(method, tilt)
+            if exact:
+                node = search.optimal_among(features_of(exact[0]), self.max_depth)
+            else:
+                node = method.grow(search, self.max_depth)
+                # A limit takes dozens of searches, and each costs the square of the features.
+                if method.name == "optimal_tree" and len(search.bins.sizes) > _EXACT_FEATURES:
+                    exact.append(node)
+            return TreeRule(self.books, node, self.options)
 
         if not self.limits:
             return fit(Tilt())

@@ -116,3 +116,9 @@ def from_json(stored: object) -> Node:
     return Branch(
         feature, np.isin(np.arange(len(EVERY_BIN)), left_bins), from_json(left), from_json(right)
     )
+
+
+def features_of(node: Node) -> set[int]:
+    if isinstance(node, int):
+        return set()
+    return {node.feature} | features_of(node.left) | features_of(node.right)

@@ -1,7 +1,7 @@
 """Trees that give each leaf its best column of a table of rewards."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, fields, replace
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +11,15 @@ from models.scorers.nodes import MISSING_CODE
 from models.threads import thread_map
 from models.trees import engine
 from models.trees.bins import Bins
-from models.trees.branches import EVERY_BIN, Branch, Node, from_engine, labels_of, merged
+from models.trees.branches import (
+    EVERY_BIN,
+    Branch,
+    Node,
+    features_of,
+    from_engine,
+    labels_of,
+    merged,
+)
 from models.trees.tree import Limits, grow_tree, statistics
 
 # Every subset of this many categories is tried at the root of an exact tree.
@@ -87,6 +95,19 @@ class Search:
         return merged(
             replace(root, left=self[left].optimal(depth - 1), right=self[~left].optimal(depth - 1))
         )
+
+    def optimal_among(self, features: Collection[int], depth: int) -> Node:
+        """The same with only these features, and those that a deeper greedy tree finds."""
+        kept = sorted({0, *features, *features_of(self.greedy(depth + 2))})
+        bins = Bins(*(getattr(self.bins, field.name)[kept] for field in fields(Bins)))
+
+        def renumbered(node: Node) -> Node:
+            if isinstance(node, int):
+                return node
+            left, right = renumbered(node.left), renumbered(node.right)
+            return replace(node, feature=kept[node.feature], left=left, right=right)
+
+        return renumbered(replace(self, bins=bins).optimal(depth))
 
     def _stump(self, sums: Floats) -> float:
         limits = Limits(1, self.min_rows).as_array()

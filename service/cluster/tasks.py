@@ -105,8 +105,8 @@ class _Dispatch:
             try:
                 # To each in turn. If a worker dies during a broadcast, the scheduler tries to copy
                 # to it for ever, and every later broadcast waits behind that one.
-                for workers in [[address] for address in client.nthreads()] or [None]:
-                    sent = client.scatter({key: self.parcel}, workers, timeout=_WORKER_SECONDS)
+                for worker in [*client.nthreads()] or [None]:
+                    sent = client.scatter({key: self.parcel}, worker, timeout=_WORKER_SECONDS)
                     self._sent = sent[key]
             except Exception as error:
                 # Among them is whatever a worker that lacks tauserve raises.

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from models.encoding.features import Feature
 from models.scorers.program import predict
 from models.trees import branches
 from models.trees.bins import bin_features
+from models.trees.branches import features_of
 from models.trees.policy_trees import Search
 from tests.models.test_trees import FEATURES, every_cut, table
 
@@ -66,3 +68,14 @@ def test_a_tree_decides_alike_as_bins_boxes_json_and_a_scorer(seed, method):
     ]
     assert sorted((row, label) for mine, label in boxes for row in mine) == list(enumerate(labels))
     assert 2 <= len(boxes) <= (4 if method is Search.rule_list else 8)
+
+
+def test_a_search_among_some_features_finds_the_same_tree_in_their_own_numbers():
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=(2_000, 40)).astype(float)
+    bins = bin_features(x, [Feature(str(j), "number") for j in range(40)])
+    gain = np.where(x[:, 17] == x[:, 31], 1.0, -1.0) + rng.normal(size=2_000)
+    search = Search(bins, np.arange(2_000), np.ones(2_000), np.column_stack([0 * gain, gain]), 10)
+    among = search.optimal_among({17, 31}, 2)
+    assert features_of(among) == {17, 31}
+    assert search.value(among) == search.value(search.optimal(2))
