@@ -68,8 +68,7 @@ def r_learner(study: Study, nuisances: ResponseNuisances, params: MetaParams) ->
     # Held-out rows need labels too, since boosting stops by them.
     left = [nuisances.residual - nuisances.centred(surface, fit) for fit in fits]
     for depth, layer in enumerate(_centred(study, nuisances)[: 1 + (study.problem.kind == "dose")]):
-        within = np.arange(len(layer.group)) - np.searchsorted(layer.group, layer.group)
-        for j in np.flatnonzero(within < (_BENDING_CURVES if depth else 1)).tolist():
+        for j in layer.leading(_BENDING_CURVES if depth else 1).tolist():
             if study.deadline.passed:
                 return Learnt(fits)
             treatment = layer.values[:, j].astype(np.float64)

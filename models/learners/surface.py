@@ -97,12 +97,14 @@ class Surface:
         ]
 
     def _factorial_layers(self) -> list[tuple[Scorer, list[int]]]:
-        parts, layers = self.treated.menu.width, []
+        parts = self.treated.menu.width
+        layers: list[tuple[Scorer, list[int]]] = []
         for order in range(1, min(parts, 3 if parts <= _PARTS_WITH_TRIPLES else 2) + 1):
             sets = list(itertools.combinations(range(parts), order))
             factors = [self.flags(column, centred=True) for column in zip(*sets, strict=True)]
-            layers.append((affine(reduce(product, factors), 2**order * np.eye(len(sets))), sets))
-        return [(scorer, list(range(len(sets)))) for scorer, sets in layers]
+            products = affine(reduce(product, factors), 2**order * np.eye(len(sets)))
+            layers.append((products, list(range(len(sets)))))
+        return layers
 
     def _dose_layers(self, menu: Doses) -> list[tuple[Scorer, list[int]]]:
         lines, curves, groups = [], [], []

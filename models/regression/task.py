@@ -34,6 +34,11 @@ class Layer:
     values: Columns  # on every row
     group: Ints  # ascending; an input bears on all of a group or on none
 
+    def leading(self, count: int) -> Ints:
+        """The first few columns of each group."""
+        within = np.arange(len(self.group)) - np.searchsorted(self.group, self.group)
+        return np.flatnonzero(within < count)
+
 
 @dataclass(frozen=True, eq=False)
 class Varying:

@@ -42,8 +42,7 @@ def product_terms(
     order, terms = np.argsort(np.minimum(ranks[0], 2 * ranks[1] + 0.5), kind="stable"), []
     budget = min(_MAX_PRODUCTS, max(60, len(rows) // 3))
     for at, layer in enumerate(varying.layers[:2]):
-        within = np.arange(len(layer.group)) - np.searchsorted(layer.group, layer.group)
-        kept = np.flatnonzero(within < _VARYING_CURVES)
+        kept = layer.leading(_VARYING_CURVES)
         share = budget // 2 if at == 0 and len(varying.layers) > 1 else budget
         if not len(chosen := np.sort(order[: share // len(kept)])):
             break

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from models.card import SELECTED, ModelCard
 from models.errors import Notice
 from models.evaluation.report import Entry, Judged, build_report
 from models.learners.defaults import outcome_models
+from models.learners.surface import Surface
 from models.problem.problem import Problem
+from models.regression.design import Design
 from models.regression.task import Deadline
-from models.scorers.algebra import at_options, columns, contrasts, side_by_side
+from models.scorers.algebra import columns
 from models.scorers.nodes import Scorer
 from models.scorers.program import predict
 from models.selection.criteria import criterion
@@ -28,7 +31,7 @@ from models.treatments import Doses
 
 
 def _in_the_cards_terms(
-    problem: Problem, card: ModelCard
+    problem: Problem, features: Design, card: ModelCard
 ) -> tuple[Floats, Callable[[Scorer], Scorer]]:
     """Rows for the stored scorers, and how to turn those into the columns that judging needs."""
     if problem.treated is None:
@@ -41,13 +44,8 @@ def _in_the_cards_terms(
         decoded = map(menu.decode_rows, encoded)
         encoded = [card.dose.encode_rows(codes[arm], dose) for arm, dose in decoded]
     own, options = encoded
-
-    def effects_and_own(response: Scorer) -> Scorer:
-        return contrasts(
-            side_by_side([at_options(response, options, len(card.features)), response])
-        )
-
-    return np.hstack([problem.x, own]), effects_and_own
+    surface = Surface(features, replace(problem.treated, own=own, options=options))
+    return surface.design.x, surface.effects_and_own
 
 
 def reevaluate(
@@ -69,7 +67,7 @@ def reevaluate(
         study = start_study(problem, plan.seed, Deadline(time.time() + 0.7 * plan.time_limit), run)
         propensities = find_assignment(study)
         stacks = fit_nuisances(study, propensities, pools, attempts, (0.1, 0.8))
-    x, columns_of = _in_the_cards_terms(problem, card)
+    x, columns_of = _in_the_cards_terms(problem, study.x, card)
     predicted = dict(
         zip(scorers, run(lambda key: predict(columns_of(scorers[key]), x), scorers), strict=True)
     )

@@ -141,8 +141,8 @@ class BatchProcess:
 
 async def _serve(settings: Settings, door: socket.socket) -> None:
     installation = open_installation(settings)
-    desk = Desk(Catalog(installation), UserCache(installation), None)
-    refresh, changes_seen = all_of([desk.users.refresh, desk.catalog.refresh]), 0
+    catalog, users = Catalog(installation), UserCache(installation)
+    refresh, changes_seen = all_of([users.refresh, catalog.refresh]), 0
     tasks = {asyncio.create_task(keep_fresh(refresh))}
 
     async def answer(link: socket.socket) -> None:
@@ -156,7 +156,7 @@ async def _serve(settings: Settings, door: socket.socket) -> None:
             changes_seen = changes
         draws: list[Draw] = []
         try:
-            reply = await desk.from_body(order, body, draws.append)
+            reply = await Desk(catalog, users, draws.append).from_body(order, body)
         except Exception as error:
             if (problem := as_problem(error)).status >= 500:
                 log.exception("a batch failed")
@@ -176,7 +176,7 @@ async def _serve(settings: Settings, door: socket.socket) -> None:
             tasks.add(task := asyncio.create_task(attend(descriptor)))
             task.add_done_callback(tasks.discard)
 
-    await desk.catalog.start()
+    await catalog.start()
     gc.freeze()
     # A batch makes many objects and no cycles.
     gc.set_threshold(200_000)

@@ -47,13 +47,13 @@ class Reply(NamedTuple):
 
 
 class Desk:
-    def __init__(self, catalog: Catalog, users: UserCache, record: Record | None) -> None:
+    def __init__(self, catalog: Catalog, users: UserCache, record: Record) -> None:
         self.catalog, self.users, self._record = catalog, users, record
 
-    async def _answerer(self, question: Asked, record: Record | None) -> Answerer:
+    async def _answerer(self, question: Asked) -> Answerer:
         if isinstance(question, PolicyQuestion):
             policy = await self.catalog.get(("policy", question.policy, None, None))
-            return answerer(policy, question, record or self._record)
+            return answerer(policy, question, self._record)
         wanted: Wanted = "model", question.model, question.outcome, question.learner
         return answerer(await self.catalog.get(wanted), question)
 
@@ -73,15 +73,15 @@ class Desk:
 
     async def from_query(self, scope: Scope, _: Receive) -> Answer:
         fields, given = read_query(scope["query_string"])
-        answering = await self._answerer(read_question(path := scope["path"], fields), None)
+        answering = await self._answerer(read_question(path := scope["path"], fields))
         body = await self._one(answering, given, text=True, curves=path == "/curve")
         return body, b"application/json", ()
 
-    async def from_body(self, order: Order, body: Body, record: Record | None = None) -> Reply:
+    async def from_body(self, order: Order, body: Body) -> Reply:
         if order.media_type != JSON:
-            return await self._from_table(order, body, record)
+            return await self._from_table(order, body)
         question = read_question(order.path, _parse(body))
-        answering = await self._answerer(question, record)
+        answering = await self._answerer(question)
         if question.rows is None:
             return Reply(await self._one(answering, question.features or {}, text=False))
         rows = answers.read_rows(answering)
@@ -98,12 +98,12 @@ class Desk:
         )
         return await asyncio.to_thread(work) if heavy else work()
 
-    async def _from_table(self, order: Order, body: Body, record: Record | None) -> Reply:
+    async def _from_table(self, order: Order, body: Body) -> Reply:
         """The headers have what concerns all of the rows."""
         fields, _ = read_query(order.query, features=False)
         if "user_id" in fields:
             raise InputError("invalid_request", "With a table, `user_id` is one of its columns.")
-        answering = await self._answerer(read_question(order.path, fields), record)
+        answering = await self._answerer(read_question(order.path, fields))
 
         def work() -> Reply:
             table = read_body(body, order.media_type)
