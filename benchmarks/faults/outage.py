@@ -26,8 +26,8 @@ def outage(folder, seconds=30, frozen=False):
         stack.enter_context(Worker(server))
         stack.callback(postgres.thaw)
         open_shop(server)
-        for path in (DECIDE, LOGGED.format("first")):
-            server.ok("GET", path)
+        # Nothing is asked beforehand: each process loads what is live by itself, within this time.
+        time.sleep(2)
         spec = shop_spec(
             server.upload(shop_table(3_000)), "meanwhile", learners=["x_learner", "causal_forest"]
         )

@@ -47,12 +47,7 @@ class Catalog:
         """Compile the kernels and load the live models, so that no request pays for either."""
         program.warm_up()
         decision.warm_up()
-        for kind, name, alias in await asyncio.to_thread(self._targets):
-            if alias == LIVE and self._bytes() < self._capacity / 2:
-                try:
-                    await self.get((kind, name, None, None))
-                except _DAMAGED:
-                    log.exception("cannot load a live version", extra={"fields": {kind: name}})
+        await self.refresh()
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -62,6 +57,12 @@ class Catalog:
             for wanted, old in loaded.items():
                 target = targets.get(parse_reference(*wanted[:2]))
                 if target != old.version_id and target not in self._damaged:
+                    await self._replace(wanted, target)
+            # Before anyone asks, so that every process can answer for them with the database away.
+            for (kind, name, alias), target in targets.items():
+                wanted = kind, name, None, None
+                new = alias == LIVE and wanted not in self._loaded and target not in self._damaged
+                if new and self._bytes() < self._capacity / 2:
                     await self._replace(wanted, target)
 
     async def _replace(self, wanted: Wanted, target: str | None) -> None:
@@ -75,7 +76,7 @@ class Catalog:
         except _DAMAGED:
             self._damaged.add(str(target))
             log.exception(
-                "cannot load a version; the one before serves on",
+                "cannot load a version; any before it serves on",
                 extra={"fields": {wanted[0]: wanted[1]}},
             )
 

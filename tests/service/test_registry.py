@@ -70,7 +70,7 @@ def test_a_damaged_version_is_refused_and_the_current_one_serves_on(server, data
         connection.exec_driver_sql(
             f"UPDATE aliases SET version_id = {second} WHERE name = 'damaged'"
         )
-    eventually(lambda: "the one before serves on" in server.log.read_text())
+    eventually(lambda: "any before it serves on" in server.log.read_text())
     assert served(server, "damaged") == before
 
 
