@@ -85,10 +85,8 @@ def scores(x, t, y, predictions, seed) -> dict[str, np.ndarray]:
         split=Split(np.full(len(y), FIT), fold, FOLDS),
     )
     pool = {outcome: outcome_models(problem, outcome, thorough=True)}
-    assignment = find_propensities(study).assignment
-    nuisances, _ = fit_nuisances(study, assignment, pool, Attempts(lambda *_: None), (0, 1))[
-        outcome
-    ]
+    stacks = fit_nuisances(study, find_propensities(study), pool, Attempts(lambda *_: None), (0, 1))
+    nuisances, _ = stacks[outcome]
     found = {
         f"tauserve {name}": np.array(
             [criterion(name, nuisances, every_row).score(p[:, None]) for p in predictions]

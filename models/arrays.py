@@ -1,6 +1,6 @@
 """The array types that the package passes around."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,6 +14,10 @@ Mask = NDArray[np.bool_]
 Array = NDArray[Any]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def chunks(rows: int, size: int = 8_192) -> Iterator[slice]:
+    return (slice(at, min(at + size, rows)) for at in range(0, rows, size))
 
 
 def kernel(function: Function) -> Function:

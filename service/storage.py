@@ -100,6 +100,19 @@ class Storage:
             file: IO[bytes] = self._files.open(f"{self._root}/{name}", "rb")
         return file
 
+    @contextmanager
+    def open_nearby(self, name: str) -> Iterator[IO[bytes]]:
+        """For reading here and there. From a distant store, each such read would be a request."""
+        if self._is_local:
+            with self.open(name) as file:
+                yield file
+            return
+        with self.scratch() as path:
+            with _reaching_store():
+                self._files.get_file(f"{self._root}/{name}", str(path))
+            with path.open("rb") as file:
+                yield file
+
     def delete(self, name: str) -> None:
         if self._remove(name):
             self._remove(f"{_PENDING}/{name}")

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,18 @@ from models.errors import InputError, Notice, shown
 from models.scorers.nodes import MISSING_CODE
 
 MAX_CATEGORIES = MISSING_CODE - 1
+
+
+class Table(Protocol):
+    """A data frame, or a file that is read a column at a time."""
+
+    @property
+    def columns(self) -> list[str]: ...
+
+    @property
+    def height(self) -> int: ...
+
+    def __getitem__(self, name: str, /) -> pl.Series: ...
 
 
 def column_type(name: str, dtype: pl.DataType) -> FeatureType:
@@ -99,7 +112,7 @@ class EncodedTable:
     notices: list[tuple[Notice, Ints]] = field(default_factory=list)
 
 
-def encode_table(features: Sequence[Feature], table: pl.DataFrame) -> EncodedTable:
+def encode_table(features: Sequence[Feature], table: Table) -> EncodedTable:
     if lacking := [feature.name for feature in features if feature.name not in table.columns]:
         raise absent(lacking)
     encoded = EncodedTable(np.empty((table.height, len(features))))

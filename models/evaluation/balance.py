@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from models.arrays import Floats
+from models.arrays import Floats, chunks
 from models.problem.problem import Problem
-from models.regression.design import Design, chunks
+from models.regression.design import Design
 
 
 def balance(problem: Problem, design: Design, received: Floats | None) -> list[dict[str, Any]]:

@@ -59,14 +59,10 @@ def x_learner(study: Study, nuisances: Nuisances, params: MetaParams) -> Learnt:
 
     Weighting treated rows by (1 − e)² and controls by e² gives e·g₀ + (1 − e)·g₁ at the optimum.
     """
-    arm, y = study.problem.arm, nuisances.outcome.values
+    arm = study.problem.arm
 
     def task(k: int) -> Task:
-        # Each training set imputes from its own outcome model, which has not seen its fold.
-        labels = [
-            np.where(arm == k, y - means[:, 0], means[:, k] - y)
-            for means in nuisances.means_by_training_set
-        ]
+        labels = [imputed[k - 1] for imputed in nuisances.imputed_effects]
         share = nuisances.share_of_pair(k)
         weight = (arm == k) * (1 - share) ** 2 + (arm == 0) * share**2
         if study.problem.confounders:

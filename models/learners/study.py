@@ -105,8 +105,11 @@ class Nuisances:
         return self.arm_scores[:, 1:] - self.arm_scores[:, :1]
 
     @cached_property
-    def means_by_training_set(self) -> list[Floats]:
-        return [predict(fit, self.problem.xw) for fit in self.fits]
+    def imputed_effects(self) -> list[Floats]:
+        """For each training set, treated arms × rows, by a model that has not seen its fold."""
+        y, control = self.outcome.values, self.problem.arm == 0
+        means = (predict(fit, self.problem.xw).T for fit in self.fits)
+        return [np.ascontiguousarray(np.where(control, m[1:] - y, y - m[0])) for m in means]
 
     def share_of_pair(self, k: int) -> Floats:
         """P(arm k | the inputs, arm k or the control); the arms' overall shares if unknown."""

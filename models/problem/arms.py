@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from models.arrays import Floats, Ints
+from models.encoding.columns import Table
 from models.encoding.values import FALSE_WORDS, TRUE_WORDS, label
 from models.errors import InputError, listed, shown
 from models.inference import Sample
@@ -94,7 +95,7 @@ def probabilities(column: pl.Series) -> Floats:
 
 
 def read_assignment(
-    table: pl.DataFrame, roles: Roles, arms: Sequence[str], arm: Ints, sample: Sample
+    table: Table, roles: Roles, arms: Sequence[str], arm: Ints, sample: Sample
 ) -> Assignment | None:
     if roles.p_received is not None:
         received = probabilities(table[roles.p_received])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from models.arrays import Ints
-from models.encoding.columns import MAX_CATEGORIES, encode_table, learn_feature
+from models.encoding.columns import MAX_CATEGORIES, Table, encode_table, learn_feature
 from models.encoding.features import Feature
 from models.errors import InputError, Notice, listed, shown
 from models.inference import Sample
@@ -45,7 +45,7 @@ def needed_columns(roles: Roles, available: Collection[str]) -> list[str]:
 
 
 def build_problem(
-    table: pl.DataFrame, roles: Roles, schema: Sequence[Feature] | None = None
+    table: Table, roles: Roles, schema: Sequence[Feature] | None = None
 ) -> tuple[Problem, list[Notice]]:
     """`schema` is a trained model's, for judging it on other data; else it is learnt here."""
     needed_columns(roles, table.columns)
@@ -81,7 +81,7 @@ def build_problem(
 
 
 def _read_treatment(
-    table: pl.DataFrame, roles: Roles, sample: Sample
+    table: Table, roles: Roles, sample: Sample
 ) -> tuple[tuple[str, ...], Ints, Assignment | None, Treated | None, list[Notice]]:
     assignment, notices = None, list[Notice]()
     if isinstance(roles.treatment, list):
@@ -102,7 +102,7 @@ def _read_treatment(
     return tuple(option.label for option in treated.menu.binned), arm, assignment, treated, notices
 
 
-def _read_sample(table: pl.DataFrame, roles: Roles) -> Sample:
+def _read_sample(table: Table, roles: Roles) -> Sample:
     weight, unit = np.ones(table.height), np.arange(table.height)
     if roles.weight is not None:
         weight = whole_numbers(table[roles.weight], "weight")
@@ -125,7 +125,7 @@ def _read_outcome(column: pl.Series) -> Outcome:
 
 
 def _read_rival(
-    table: pl.DataFrame, roles: Roles, arms: Sequence[str], rival: str | Rival
+    table: Table, roles: Roles, arms: Sequence[str], rival: str | Rival
 ) -> RivalEffects:
     if isinstance(rival, str):
         rival = Rival(name=rival, columns={arms[1]: rival})

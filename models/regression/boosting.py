@@ -120,10 +120,15 @@ class _Booster:
         eta = predict(self.start[k], self.task.design.x, rows)
         eta, y = eta[np.arange(len(rows)), self.task.arm_of(rows)], self.task.labels[k][rows]
         if self.link == "identity":
-            y, eta = (y - eta) / self.scale, np.zeros(len(y))
+            y = (y - eta) / self.scale
         elif self.link == "log":
             y, eta = y / self.scale, eta - np.log(self.scale)
-        data.set_label(y).set_weight(self.weight[rows]).set_init_score(eta)
+        # Not by `set_label` and its like, which each keep a second copy.
+        data.set_field("label", y)
+        if self.link != "identity":
+            data.set_field("init_score", eta)
+        if np.any((weight := self.weight[rows]) != 1):
+            data.set_field("weight", weight)
         return data
 
     def params(self, settings: Boosting, leaves: int) -> dict[str, Any]:

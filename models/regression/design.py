@@ -4,14 +4,14 @@ They depend on no outcome, so sharing them between folds leaks nothing.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.arrays import Floats, Ints
+from models.arrays import Floats, Ints, chunks
 from models.encoding.features import Feature
 from models.scorers.algebra import affine, combine, side_by_side
 from models.scorers.nodes import Basis, Column, Scorer
@@ -23,7 +23,6 @@ Columns = NDArray[np.float32]
 # feature, kind, low, high, center, scale
 BasisColumn = tuple[int, int, float, float, float, float]
 
-_CHUNK = 8_192
 _SAMPLE_ROWS = 40_000
 _INDICATOR_BUDGET = 240
 _MIN_CATEGORY_ROWS = 5
@@ -32,10 +31,6 @@ _MIN_CATEGORY_ROWS = 5
 def basis(columns: Sequence[BasisColumn]) -> Basis:
     fields = np.array(columns, np.float64).reshape(-1, 6).T
     return Basis(fields[0].astype(np.int64), fields[1].astype(np.int64), *fields[2:])
-
-
-def chunks(rows: int, size: int = _CHUNK) -> Iterator[slice]:
-    return (slice(at, min(at + size, rows)) for at in range(0, rows, size))
 
 
 def evaluator(scorer: Scorer, x: Floats) -> Callable[[Ints], Columns]:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import expit, logit
 
-from models.arrays import Floats, Ints
+from models.arrays import Floats, Ints, chunks
 from models.inference import Sample
-from models.regression.design import Columns, chunks
+from models.regression.design import Columns
 from models.regression.names import LinkName
 from models.regression.shrinkage import AdaptivePrior
 from models.regression.task import Task

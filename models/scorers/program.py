@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from models.arrays import Array, Floats, Ints
+from models.arrays import Array, Floats, Ints, chunks
 from models.scorers import layout, machine
 from models.scorers.nodes import (
     AtOptions,
@@ -190,15 +190,14 @@ def predict(scorer: Scorer, x: Floats, rows: Ints | None = None) -> Floats:
     size = min(_CHUNK_ROWS, -(-count // (2 * available_cores()))) if shared else _CHUNK_ROWS
     found = np.empty((count, scorer.width))
 
-    def fill(at: int) -> None:
-        part = slice(at, at + size)
+    def fill(part: slice) -> None:
         found[part] = program(x[part] if rows is None else x.take(rows[part], axis=0))
 
     if shared:
-        thread_map(fill, range(0, count, size))
+        thread_map(fill, chunks(count, size))
     else:
-        for at in range(0, count, size):
-            fill(at)
+        for part in chunks(count, size):
+            fill(part)
     return found
 
 

@@ -5,19 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import minimize
 
-from models.arrays import Floats
+from models.arrays import Floats, chunks
 
 NEGLIGIBLE = 0.02
 
 
 def q_aggregate(predictions: Sequence[Floats], labels: Floats, weight: Floats, nu: float) -> Floats:
     """Minimise (1 − ν)·loss(blend) + ν·Σ θ·loss(model). ν = 0 is stacking; 1 picks the best."""
-    root = np.sqrt(weight).ravel()
-    losses = [np.sum((root * (labels - p).ravel()) ** 2) for p in predictions]
+    losses = [np.vdot(weight, (labels - p) ** 2) for p in predictions]
     best = predictions[int(np.argmin(losses))]
     # Working from the best model takes the labels' noise, which dwarfs the rest, out of the sums.
-    steps = np.stack([root * (p - best).ravel() for p in predictions])
-    gram, pull = steps @ steps.T, steps @ (root * (labels - best).ravel())
+    gram, pull = np.zeros((len(predictions), len(predictions))), np.zeros(len(predictions))
+    for rows in chunks(len(labels)):
+        root = np.sqrt(weight[rows])
+        steps = np.stack([(root * (p[rows] - best[rows])).ravel() for p in predictions])
+        gram += steps @ steps.T
+        pull += steps @ (root * (labels[rows] - best[rows])).ravel()
     linear = nu * np.diag(gram) - 2 * pull
     sizes = np.diag(gram)[np.diag(gram) > 0]
     theta = np.eye(len(predictions))[np.argmin(losses)]

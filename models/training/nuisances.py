@@ -24,7 +24,6 @@ _CAUSE = 1.5
 class OutcomeModel:
     candidate: Candidate
     fits: Fits
-    out_of_fold: Floats  # fit and select rows × arms, or one column for a response
     variance: float  # what its errors add to the variance of the scores, noise included
     weights: Floats  # its share of each arm's model
 
@@ -75,12 +74,12 @@ def _stack(
         gain = Sample(weight[mine], problem.sample.unit[rows][mine]).estimate(saved)
         weights[:, k] = apart if gain.z > _CAUSE else common
     models = [
-        OutcomeModel(candidate, *result, float(np.mean(weight * (y - p) ** 2)), shares)
-        for (candidate, result), p, shares in zip(fitted, own, weights, strict=True)
+        OutcomeModel(candidate, fits, float(np.mean(weight * (y - p) ** 2)), shares)
+        for (candidate, (fits, _)), p, shares in zip(fitted, own, weights, strict=True)
     ]
     fits = [weighted_sum(one, weights) for one in zip(*(m.fits for m in models), strict=True)]
     means = np.empty((problem.rows, len(problem.arms)))
-    means[rows] = sum(model.weights * model.out_of_fold for model in models)
+    means[rows] = sum(w * p for w, (_, (_, p)) in zip(weights, fitted, strict=True))
     means[split.report] = split.on_report(fits, problem.xw)
     return Nuisances(problem, outcome, assignment, fits, means), models
 
@@ -99,11 +98,11 @@ def _stack_responses(
     models = [
         OutcomeModel(
             candidate,
-            *result,
+            fits,
             float(np.mean(weight * (y - p) ** 2)),
             np.full(len(problem.arms), share),
         )
-        for (candidate, result), p, share in zip(fitted, own, weights, strict=True)
+        for (candidate, (fits, _)), p, share in zip(fitted, own, weights, strict=True)
     ]
     fits = [weighted_sum(one, weights) for one in zip(*(m.fits for m in models), strict=True)]
     responses = split.held_out([surface.responses(fit) for fit in fits], problem.xw)

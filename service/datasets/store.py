@@ -1,11 +1,13 @@
 """Data sets: a row in the database and a Parquet file in storage."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from pyarrow.parquet import ParquetFile
 from sqlalchemy import Connection, delete, insert, select
 
 from models.errors import InputError
@@ -75,16 +77,38 @@ def read_batches(
             yield pl.DataFrame(batch)
 
 
-def read_table(installation: Installation, dataset_id: str, columns: Sequence[str]) -> pl.DataFrame:
-    """All at once, so its size is limited. A column whose type is in doubt is refused."""
+def read_column(installation: Installation, dataset_id: str, name: str) -> pl.Series:
+    refuse_doubts(installation, dataset_id, [name])
+    return pl.concat(read_batches(installation, dataset_id, [name])).to_series()
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """Read a column at a time, so that the table is never in memory beside its encoding."""
+
+    file: ParquetFile
+    columns: list[str]
+    height: int
+
+    def __getitem__(self, name: str) -> pl.Series:
+        # On this thread, or each of the pool's would keep what it had once allocated.
+        return pl.DataFrame(self.file.read([name], use_threads=False)).to_series()
+
+
+@contextmanager
+def open_table(
+    installation: Installation, dataset_id: str, columns: list[str]
+) -> Iterator[StoredTable]:
+    """For a job that holds all of it, so its size is limited. A doubtful column is refused."""
     with installation.database.read() as connection:
-        dataset = get_dataset(connection, dataset_id)
-    if dataset["rows"] * len(columns) > (limit := installation.settings.max_job_cells):
-        size = f"{dataset['rows']:,} × {len(columns)}"
+        rows = get_dataset(connection, dataset_id)["rows"]
+    if rows * len(columns) > (limit := installation.settings.max_job_cells):
+        size = f"{rows:,} × {len(columns)}"
         detail = f"A job may read {limit:,} cells, and this needs {size}. Use fewer of either."
         raise Problem(413, "too_many_cells", detail)
     refuse_doubts(installation, dataset_id, columns)
-    return pl.concat(read_batches(installation, dataset_id, columns))
+    with installation.storage.open_nearby(file_name(dataset_id)) as file:
+        yield StoredTable(open_parquet(file), columns, rows)
 
 
 def delete_dataset(installation: Installation, dataset_id: str) -> None:

@@ -1,12 +1,15 @@
 """The process that runs jobs. It takes one after another, so only the first pays for imports."""
 
+import ctypes
 import importlib
 import os
+import platform
 import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from models.threads import available_cores
 from service.installation import open_installation
 from service.jobs.running import run_job
 from service.logs import configure_logs
@@ -15,8 +18,15 @@ from service.settings import Settings
 
 _MAX_JOBS = 200
 _LARGE_RESIDENT_BYTES = 1_500 * 2**20
+_M_ARENA_MAX, _CORES_PER_HEAP = -8, 4
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
 _MEMORY = Path("/proc/self/statm")
+
+
+def share_heaps() -> None:
+    """glibc gives each thread a heap, which stays at its peak. Shared, a job needs a third less."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, -(-available_cores() // _CORES_PER_HEAP))
 
 
 def _is_bloated() -> bool:
@@ -28,6 +38,7 @@ def _is_bloated() -> bool:
 
 def main(settings: Settings, pipe: Connection) -> None:
     """Sends `True` when ready for a job, or `False` when it should be replaced."""
+    share_heaps()
     end_with_parent(signal.SIGKILL)
     # Ctrl-C reaches the whole process group, and the supervisor decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -76,7 +76,7 @@ def show_groups(
     """A treatment column's labels, from which to pick the control."""
     if choice.column not in store.column_names(installation, dataset_id):
         raise not_found("column", choice.column)
-    column = store.read_table(installation, dataset_id, [choice.column]).to_series()
+    column = store.read_column(installation, dataset_id, choice.column)
     names, codes = whole_labels(column, "treatment")
     groups = dict(zip(names, np.bincount(codes).tolist(), strict=True))
     return render(request, "parts/groups", groups=groups, most=MAX_ARMS)

@@ -1,17 +1,18 @@
 """The fields of the jobs that train and evaluate, and the problems that they state."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import pyarrow
 from pydantic import ConfigDict, Field
 
+from models.encoding.features import Feature
 from models.errors import InputError, Notice, listed
 from models.problem.build import build_problem, needed_columns
 from models.problem.problem import Problem
 from models.problem.roles import AssignmentRoles, Roles
 from models.training.plan import Plan
 from models.treatments import Doses, Option
-from service.datasets.store import column_names, read_table
+from service.datasets.store import column_names, open_table
 from service.installation import Installation
 from service.registry.references import Name
 from service.registry.stored_models import StoredModel
@@ -43,12 +44,11 @@ class EvaluationRequest(AssignmentRoles):
 
 
 def training_problem(
-    installation: Installation, spec: TrainingSpec
+    installation: Installation, spec: TrainingSpec, schema: Sequence[Feature] | None = None
 ) -> tuple[Problem, list[Notice]]:
     columns = needed_columns(spec, column_names(installation, spec.dataset))
-    problem, notices = build_problem(read_table(installation, spec.dataset, columns), spec)
-    # The table is gone, but its allocator would keep the room for as long as the job runs.
-    pyarrow.default_memory_pool().release_unused()
+    with open_table(installation, spec.dataset, columns) as table:
+        problem, notices = build_problem(table, spec, schema)
     spec.candidates(problem, problem.outcomes[0])
     return problem, notices
 
@@ -66,10 +66,7 @@ def evaluation_problem(
     if changes.keys() & {"randomized", "p_treated", "p_received"}:
         fields |= {"randomized": False, "p_treated": None, "p_received": None}
     spec = TrainingSpec.model_validate(fields | changes)
-    columns = needed_columns(spec, column_names(installation, spec.dataset))
-    problem, notices = build_problem(
-        read_table(installation, spec.dataset, columns), spec, model.card.features
-    )
+    problem, notices = training_problem(installation, spec, card.features)
     options = problem.treated.menu.options if problem.treated else map(Option, problem.arms)
     unknown = {option.arm for option in options} - {option.arm for option in card.options}
     if unknown and not card.combinations:
@@ -87,5 +84,4 @@ def evaluation_problem(
     if spec.dataset == model.spec["dataset"]:
         detail = "The model was trained on these very rows, so this report flatters it."
         notices.append(Notice("training_data", detail))
-    spec.candidates(problem, problem.outcomes[0])
     return spec, problem, notices

@@ -8,7 +8,7 @@ from models.encoding.columns import column_type
 from models.errors import InputError, listed, shown
 from models.problem.cells import refuse_rows, whole_labels
 from models.problem.roles import Strict
-from service.datasets.store import column_names, read_batches, read_table, refuse_doubts
+from service.datasets.store import column_names, read_batches, read_column, refuse_doubts
 from service.installation import Installation
 from service.jobs.running import RunningJob
 from service.users.store import MAX_ID_LENGTH, put_users
@@ -42,9 +42,7 @@ def checked_ids(installation: Installation, spec: ImportSpec) -> list[str]:
             raise InputError(
                 "not_finite", f"Column {shown(column.name)} holds an infinite number. Correct it."
             )
-    ids, codes = whole_labels(
-        read_table(installation, spec.dataset, [spec.id_column]).to_series(), "id"
-    )
+    ids, codes = whole_labels(read_column(installation, spec.dataset, spec.id_column), "id")
     what = f"The id column {shown(spec.id_column)}"
     refuse_rows(
         np.bincount(codes)[codes] > 1,
