@@ -11,6 +11,7 @@ from models.scorers.algebra import affine, columns, combine, link, product, rati
 from models.scorers.nodes import MOMENTS, Curve, LittleBags, Scorer, Trees
 from models.scorers.program import predict
 from models.trees import engine
+from models.trees.leaves import honest_means
 from models.trees.tree import Limits, Tree, as_scorer, grow_tree, statistics
 
 BAG = 4
@@ -71,7 +72,7 @@ class _Grower:
         stats, seed = self.stats.take(splitting, axis=0), int(rng.integers(2**62))
         tree = grow_tree(bins, splitting, stats, 1, engine.CAUSAL, limits, self.residuals, seed)
         leaves = tree.leaves_of(bins, filling)
-        return tree, engine.honest_means(
+        return tree, honest_means(
             tree.nodes, leaves, filling, weight, self.moments, limits.min_rows
         )
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from models.arrays import Floats, Ints
+from models.arrays import Floats, Ints, chunks
 from models.regression.design import Columns, evaluator
 from models.regression.glm import CURVED, LINEAR, Regression, Solution, Term
 from models.regression.names import LinkName
@@ -28,7 +28,9 @@ class _Screen:
     def statistics(self, columns: Columns) -> Floats:
         """χ² for each column: shared by the arms, and summed over them."""
         pull = self.pull
-        sums, squares = pull.T @ columns, (pull**2).T @ columns**2 + 1e-30
+        sums, squares = pull.T @ columns, np.full((self.arms, columns.shape[1]), 1e-30)
+        for rows in chunks(len(pull), 512):
+            squares += (pull[rows] ** 2).T @ columns[rows] ** 2
         shared = sums.sum(axis=0) ** 2 / squares.sum(axis=0)
         return np.stack([shared, (sums**2 / squares).sum(axis=0)], dtype=np.float64)
 

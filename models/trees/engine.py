@@ -15,7 +15,8 @@ from models.arrays import Array, Floats, Ints, Mask, inlined, kernel
 from models.scorers.nodes import MISSING_CODE, SET_WORDS
 
 COUNT, WEIGHT, TREATED, TARGETS = range(4)
-# SQUARED lessens the targets' squared error. BEST gives a node its best target, as a policy does.
+# SQUARED lessens the targets' squared error. BEST gives a node its best target, as a policy does,
+# or else a default that is worth 0. So two arms need one target, and a row fits in one vector.
 # CAUSAL is SQUARED on grf's pseudo-outcomes, which are made anew in each node from Ỹ and T̃.
 SQUARED, BEST, CAUSAL = range(3)
 # The columns of a grown tree.
@@ -73,7 +74,7 @@ def histograms(codes: Array, rows: Ints, stats: Floats) -> Floats:
 
 @inlined
 def _value(sums: Floats, targets: int, criterion: int) -> float:
-    total = -np.inf if criterion == BEST else 0.0
+    total = 0.0
     for j in range(TARGETS, TARGETS + targets):
         total = (
             max(total, sums[j]) if criterion == BEST else total + sums[j] * sums[j] / sums[WEIGHT]
@@ -110,7 +111,9 @@ def _scan(
         treated += histogram[code, TREATED]
         first += histogram[code, TARGETS]
         on_left, on_right = first, all_first - first
-        if criterion != BEST:
+        if criterion == BEST:
+            on_left, on_right = max(on_left, 0.0), max(on_right, 0.0)
+        else:
             on_left, on_right = on_left * on_left, on_right * on_right
         for j in range(TARGETS + 1, TARGETS + targets):
             left = sums[1, index(j)] + histogram[code, index(j)]
@@ -172,7 +175,7 @@ def _best_cut(
     """One feature's best value, and how many bins of the order left in `kept` go left for it.
 
     Numbers are tried with "missing" last and then first; categories in the order of each target,
-    or of each pair's difference.
+    and for BEST of each pair's difference too.
     """
     attempts = 2 if bins and order[bins - 1] == MISSING_CODE else 1
     if categorical:
@@ -182,7 +185,7 @@ def _best_cut(
         if categorical:
             j = attempt % targets
             other = attempt // targets if criterion == BEST else j
-            if criterion == BEST and other >= j:
+            if criterion == BEST and other > j:
                 continue
             _order_categories(histogram, order[:bins], TARGETS + j, TARGETS + other)
         elif attempt:
@@ -198,25 +201,69 @@ def _best_cut(
 
 
 @kernel
-def best_stump(
-    by_feature: Floats, sizes: Ints, categorical: Mask, targets: int, limits: Floats
+def _best_stump(
+    histogram: Floats, size: int, categorical: bool, targets: int, limits: Floats, room: Any
 ) -> float:
-    """The most that one split, or none, makes of the rows in these histograms, valued by BEST."""
-    sums = np.zeros((2, by_feature.shape[2]))
-    for code in range(by_feature.shape[1]):
-        for j in range(by_feature.shape[2]):
-            sums[0, j] += by_feature[0, code, j]
+    """The most that one split on this feature, or none, makes of its rows, valued by BEST."""
+    sums, order, kept = room
+    width, bins = histogram.shape[1], _occupied(histogram, size, order)
+    sums[0] = 0.0
+    for first in range(0, width, 4):
+        for at in range(bins):
+            _add_four(sums, first, histogram, width * order[at] + first)
     if sums[0, COUNT] < limits[MIN_ROWS]:
         return -np.inf
-    order, kept = np.empty(MISSING_CODE + 1, np.int64), np.empty(MISSING_CODE + 1, np.int64)
-    best = _value(sums[0], targets, BEST)
-    for feature in range(len(sizes)):
-        histogram = by_feature[feature]
-        bins = _occupied(histogram, sizes[feature], order)
-        value, _ = _best_cut(
-            histogram, order, bins, categorical[feature], sums, targets, BEST, limits, kept
-        )
-        best = max(best, value)
+    value, _ = _best_cut(histogram, order, bins, categorical, sums, targets, BEST, limits, kept)
+    return max(value, _value(sums[0], targets, BEST))
+
+
+@inlined
+def _shift(target: Floats, source: Floats, size: int, sign: float) -> None:
+    """Add or take away a histogram with `size` bins and "missing"."""
+    flat, moved, width = target.reshape(-1), source.reshape(-1), target.shape[1]
+    for at in range(width * size):
+        flat[at] += sign * moved[at]
+    for j in range(width):
+        target[MISSING_CODE, j] += sign * source[MISSING_CODE, j]
+
+
+@kernel
+def best_stumps(
+    codes: Array,
+    sizes: Ints,
+    categorical: Mask,
+    rows: Ints,
+    stats: Floats,
+    starts: Ints,
+    cuts: Mask,
+    targets: int,
+    limits: Floats,
+) -> Floats:
+    """Cuts × sides: the most that one more split, or none, makes of each side of each cut.
+
+    Group g is `rows[starts[g]:starts[g + 1]]`, and a cut says which groups go left. Each cut costs
+    only the groups in which it differs from the one before.
+    """
+    groups, shape = len(starts) - 1, (MISSING_CODE + 1, stats.shape[1])
+    by_group, left, right = np.zeros((groups, *shape)), np.zeros(shape), np.zeros(shape)
+    room = np.zeros((2, shape[1])), np.empty(shape[0], np.int64), np.empty(shape[0], np.int64)
+    best = np.full((len(cuts), 2), -np.inf)
+    for feature, size in enumerate(sizes):
+        left[:], right[:] = 0.0, 0.0
+        for g in range(groups):
+            by_group[g, :size], by_group[g, MISSING_CODE] = 0.0, 0.0
+            mine = slice(starts[g], starts[g + 1])
+            _accumulate(codes, feature, rows[mine], stats[mine], by_group[g])
+            _shift(right, by_group[g], size, 1.0)
+        for c in range(len(cuts)):
+            for g in range(groups):
+                if cuts[c, g] != (c > 0 and cuts[c - 1, g]):
+                    sign = 1.0 if cuts[c, g] else -1.0
+                    _shift(left, by_group[g], size, sign)
+                    _shift(right, by_group[g], size, -sign)
+            for side, histogram in enumerate((left, right)):
+                value = _best_stump(histogram, size, categorical[feature], targets, limits, room)
+                best[c, side] = max(best[c, side], value)
     return best
 
 
@@ -236,7 +283,7 @@ def _relabel(residuals: Floats, rows: Ints, stats: Floats) -> None:
 
 
 @inlined
-def _goes_left(sets: Array, node: int | np.uint64, code: int) -> bool:
+def _goes_left(sets: Array, node: int, code: int) -> bool:
     return bool((sets[node, index(code) >> index(6)] >> (index(code) & index(63))) & index(1))
 
 
@@ -356,52 +403,3 @@ def grow(
             spans[nodes, 0], spans[nodes, 1], spans[nodes, 2] = low, high, depth + 1
             nodes += 1
     return tree[:nodes].copy(), sets[:nodes].copy()
-
-
-@kernel
-def leaves_of(codes: Array, tree: Ints, sets: Array, rows: Ints) -> Ints:
-    """The node that each row ends in. All rows step down together, so their loads overlap."""
-    at = np.zeros(len(rows), np.int64)
-    moving, count = np.arange(len(rows)), len(rows) if tree[0, FEATURE] >= 0 else 0
-    while count:
-        still = 0
-        for m in range(count):
-            i = index(moving[m])
-            node = index(at[i])
-            code = codes[index(tree[node, FEATURE]), index(rows[i])]
-            at[i] = tree[node, LEFT_CHILD] + 1 - _goes_left(sets, node, code)
-            moving[index(still)] = i
-            still += tree[index(at[i]), FEATURE] >= 0
-        count = still
-    return at
-
-
-@kernel
-def honest_means(
-    tree: Ints, leaves: Ints, rows: Ints, weight: Floats, values: Floats, least: int
-) -> Floats:
-    """Each node's weighted mean of `values` over `rows`; its parent's if it has under `least`."""
-    count = np.zeros(len(tree), np.int64)
-    sums, total = np.zeros((len(tree), values.shape[1])), np.zeros(len(tree))
-    for i in range(len(rows)):
-        count[leaves[i]] += 1
-        total[leaves[i]] += weight[rows[i]]
-        for j in range(values.shape[1]):
-            sums[leaves[i], j] += weight[rows[i]] * values[rows[i], j]
-    for node in range(len(tree) - 1, -1, -1):
-        left = tree[node, LEFT_CHILD]
-        if left >= 0:
-            count[node] = count[left] + count[left + 1]
-            total[node] = total[left] + total[left + 1]
-            for j in range(values.shape[1]):
-                sums[node, j] = sums[left, j] + sums[left + 1, j]
-    for node in range(len(tree)):
-        for j in range(values.shape[1]):
-            sums[node, j] /= total[node] if total[node] else 1.0
-        left = tree[node, LEFT_CHILD]
-        if left >= 0:
-            for child in (left, left + 1):
-                if count[child] < least:
-                    for j in range(values.shape[1]):
-                        sums[child, j] = sums[node, j]
-    return sums

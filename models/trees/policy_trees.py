@@ -1,8 +1,7 @@
 """Trees that give each leaf its best column of a table of rewards."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -41,12 +40,15 @@ class Search:
             self, rows=self.rows[which], weight=self.weight[which], rewards=self.rewards[which]
         )
 
+    @property
+    def _leads(self) -> Floats:
+        """Each column's reward over the first's."""
+        return self.rewards[:, 1:] - self.rewards[:, :1]
+
     def greedy(self, depth: int, criterion: int = engine.BEST) -> Node:
-        columns = self.rewards.shape[1]
-        stats = statistics(self.weight, False, self.rewards)
-        tree = grow_tree(
-            self.bins, self.rows, stats, columns, criterion, Limits(depth, self.min_rows)
-        )
+        targets = self._leads if criterion == engine.BEST else self.rewards
+        stats, limits = statistics(self.weight, False, targets), Limits(depth, self.min_rows)
+        tree = grow_tree(self.bins, self.rows, stats, targets.shape[1], criterion, limits)
         leaf = tree.leaves_of(self.bins, self.rows)
         sums = [
             np.bincount(leaf, self.weight * column, len(tree.nodes)) for column in self.rewards.T
@@ -80,14 +82,14 @@ class Search:
             return self.greedy(depth)
         stride = int(np.ceil(len(self.rows) * len(self.bins.sizes) ** 2 / EXACT_WORK))
         sample = replace(self[::stride], min_rows=max(self.min_rows // stride, 1))
-        stats = statistics(sample.weight, False, sample.rewards)
-        total = engine.histograms(self.bins.codes, sample.rows, stats)
-        roots = thread_map(
-            lambda j: sample._best_root(j, stats, total), range(len(self.bins.sizes))
-        )
+        stats = statistics(sample.weight, False, sample._leads)
+        roots = thread_map(lambda j: sample._best_root(j, stats), range(len(self.bins.sizes)))
         feature = int(np.argmax([value for value, _ in roots]))
         value, left_bins = roots[feature]
-        if value <= sample._stump(total) + 1e-9 * abs(value) or value == -np.inf:
+        unsplit = sample._stumps(
+            sample.rows, stats, np.array([0, len(stats)]), np.ones((1, 1), bool)
+        )
+        if value <= unsplit[0, 0] + 1e-9 * np.abs(stats[:, engine.TARGETS :]).sum():
             # Two levels gain nothing over one, so the simpler tree is just as good.
             return self.greedy(depth)
         root = Branch(feature, left_bins, 0, 0)
@@ -109,51 +111,44 @@ class Search:
 
         return renumbered(replace(self, bins=bins).optimal(depth))
 
-    def _stump(self, sums: Floats) -> float:
-        limits = Limits(1, self.min_rows).as_array()
-        return engine.best_stump(
-            sums, self.bins.sizes, self.bins.categorical, self.rewards.shape[1], limits
-        )
+    def _stumps(self, rows: Ints, stats: Floats, starts: Ints, cuts: Mask) -> Floats:
+        binned = self.bins.codes, self.bins.sizes, self.bins.categorical
+        targets, limits = self.rewards.shape[1] - 1, Limits(1, self.min_rows).as_array()
+        return engine.best_stumps(*binned, rows, stats, starts, cuts, targets, limits)
 
-    def _best_root(self, j: int, stats: Floats, total: Floats) -> tuple[float, Mask]:
-        best, best_codes = -np.inf, list[int]()
-        for codes, left in self._cuts(j, stats, total):
-            if (value := self._stump(left) + self._stump(total - left)) > best:
-                best, best_codes = value, codes
-        left_bins = ~EVERY_BIN
-        left_bins[best_codes] = True
-        if not total[j, MISSING_CODE, engine.COUNT]:
-            left_bins[MISSING_CODE] = total[j, left_bins, engine.COUNT].sum() > len(self.rows) / 2
-        return best, left_bins
-
-    def _cuts(self, j: int, stats: Floats, total: Floats) -> Iterator[tuple[list[int], Floats]]:
-        """Each way to split on a feature: its left bins, and every feature's histogram there."""
+    def _best_root(self, j: int, stats: Floats) -> tuple[float, Mask]:
+        """The best lead of a depth-2 tree with this feature at its root, and that root's bins."""
         column = self.bins.codes[j].take(self.rows)
         order = np.argsort(column, kind="stable")
-        members = np.split(order, np.searchsorted(column[order], np.arange(1, MISSING_CODE + 1)))
-        occupied = [code for code, mine in enumerate(members) if len(mine)]
-
-        def sums(code: int) -> Floats:
-            return engine.histograms(
-                self.bins.codes, self.rows[members[code]], stats[members[code]]
-            )
-
-        if not self.bins.categorical[j]:
-            left, missing = np.zeros_like(total), sums(MISSING_CODE)
-            for code in (code for code in occupied if code != MISSING_CODE):
-                left += sums(code)
-                yield [*range(code + 1)], left
-                if MISSING_CODE in occupied:
-                    yield [*range(code + 1), MISSING_CODE], left + missing
-        elif len(occupied) <= EXACT_CATEGORIES:
-            each = {code: sums(code) for code in occupied[1:]}
-            for codes in (c for size in range(1, len(occupied)) for c in combinations(each, size)):
-                yield [*codes], np.sum([each[code] for code in codes], axis=0)
+        codes, starts, counts = np.unique(column[order], return_index=True, return_counts=True)
+        if len(codes) < 2:
+            return -np.inf, EVERY_BIN
+        stats, has_missing = stats.take(order, axis=0), codes[-1] == MISSING_CODE
+        if self.bins.categorical[j]:
+            cuts = _category_cuts(np.add.reduceat(stats, starts), self.rewards.shape[1] - 1)
         else:
-            # Each category alone, and the prefixes in order of what the best treatment adds.
-            means = total[j, occupied, engine.TARGETS :][:, : self.rewards.shape[1]]
-            lean = (means[:, 1:].max(axis=1) - means[:, 0]) / total[j, occupied, engine.WEIGHT]
-            ranked, left = np.array(occupied)[np.argsort(lean)].tolist(), np.zeros_like(total)
-            for at, code in enumerate(ranked):
-                left += (alone := sums(code))
-                yield from (([code], alone), (ranked[: at + 1], left))
+            cuts = np.tri(len(codes) - 1, len(codes), dtype=bool)
+            if has_missing:
+                cuts = np.vstack([cuts, cuts | (codes == MISSING_CODE)])
+        starts = np.append(starts, len(order))
+        values = self._stumps(self.rows[order], stats, starts, cuts).sum(axis=1)
+        cut, left_bins = cuts[values.argmax()], ~EVERY_BIN
+        left_bins[codes[cut]] = True
+        if not self.bins.categorical[j]:
+            left_bins[: codes[cut & (codes != MISSING_CODE)].max()] = True
+        if not has_missing:
+            left_bins[MISSING_CODE] = counts[cut].sum() > len(order) / 2
+        return float(values.max()), left_bins
+
+
+def _category_cuts(sums: Floats, targets: int) -> Mask:
+    """Cuts × categories, from each category's statistics."""
+    count = len(sums)
+    if count <= EXACT_CATEGORIES:
+        # In Gray's order, so that each subset differs from the one before in one category.
+        steps = np.arange(1, 2 ** (count - 1))
+        return np.asarray((steps ^ steps >> 1)[:, None] << 1 >> np.arange(count) & 1, bool)
+    # Each category alone, and the prefixes in order of what the best treatment adds.
+    leads = sums[:, engine.TARGETS :][:, : max(targets, 1)].max(axis=1) / sums[:, engine.WEIGHT]
+    prefixes = np.tri(count - 1, count, dtype=bool).take(np.argsort(np.argsort(leads)), axis=1)
+    return np.vstack([np.eye(count, dtype=bool), prefixes])

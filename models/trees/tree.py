@@ -9,6 +9,7 @@ from models.arrays import Array, Floats, Ints, Mask
 from models.scorers.nodes import Trees
 from models.trees import engine
 from models.trees.bins import Bins
+from models.trees.leaves import leaves_of
 
 _NO_RESIDUALS = np.empty((0, 2))
 
@@ -38,7 +39,7 @@ class Tree:
         return np.asarray(self.nodes[:, engine.FEATURE] < 0)
 
     def leaves_of(self, bins: Bins, rows: Ints) -> Ints:
-        return engine.leaves_of(bins.codes, self.nodes, self.sets, rows)
+        return leaves_of(bins.codes, self.nodes, self.sets, rows)
 
 
 def statistics(weight: Floats, treated: Mask | bool, targets: Floats) -> Floats:

@@ -9,6 +9,7 @@ from models.trees import branches
 from models.trees.bins import bin_features
 from models.trees.branches import features_of
 from models.trees.policy_trees import Search
+from models.trees.tree import statistics
 from tests.models.test_trees import FEATURES, every_cut, table
 
 
@@ -18,10 +19,10 @@ def search_on(x, rewards, weight=None, features=FEATURES):
 
 
 @settings(max_examples=25)
-@given(seed=st.integers(0, 10**6))
-def test_the_depth_two_tree_is_the_best_that_brute_force_finds(seed):
+@given(seed=st.integers(0, 10**6), arms=st.integers(1, 4))
+def test_the_depth_two_tree_is_the_best_that_brute_force_finds(seed, arms):
     rng = np.random.default_rng(seed)
-    x, weight, rewards = table(rng, 30), rng.uniform(0.5, 2, 30), rng.normal(size=(30, 3))
+    x, weight, rewards = table(rng, 30), rng.uniform(0.5, 2, 30), rng.normal(size=(30, arms))
     cuts = np.array([*every_cut(x)])
 
     def best_stump(side):
@@ -32,6 +33,17 @@ def test_the_depth_two_tree_is_the_best_that_brute_force_finds(seed):
     assert search.value(search.optimal(2)) == pytest.approx(
         max(best_stump(c) + best_stump(~c) for c in cuts)
     )
+
+
+def test_among_many_categories_the_root_can_take_one_alone_or_those_that_gain_most():
+    x = np.array([(a, c) for a in range(2) for c in range(12)] * 5, float)
+    features = [FEATURES[0], Feature("c", "category", tuple("abcdefghijkl"))]
+    for inside, lift in ((x[:, 1] == 7, 0.0), (x[:, 1] % 3 == 0, 0.5)):
+        gain = np.where(inside ^ (x[:, 0] > 0), 1.0, -1.0) + lift * inside
+        search = search_on(x, np.column_stack([0 * gain, gain]), features=features)
+        value, left_bins = search._best_root(1, statistics(search.weight, False, gain[:, None]))
+        assert value == gain[gain > 0].sum()
+        assert len(np.unique(left_bins[x[:, 1].astype(int)] ^ inside)) == 1
 
 
 def test_only_the_exact_search_sees_what_no_single_split_improves():

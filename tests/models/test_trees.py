@@ -9,6 +9,7 @@ from models.encoding.features import Feature
 from models.scorers.program import predict
 from models.trees import engine
 from models.trees.bins import bin_features
+from models.trees.leaves import honest_means
 from models.trees.tree import Limits, as_scorer, grow_tree, statistics
 
 FEATURES = [
@@ -44,7 +45,7 @@ def test_a_split_is_the_best_of_every_possible_cut(seed, criterion):
             for side in (left, ~left)
             if side.any()
         ]
-        return sum(s.max() if criterion == engine.BEST else s @ s / w for s, w in sums)
+        return sum(s.max(initial=0) if criterion == engine.BEST else s @ s / w for s, w in sums)
 
     bins, stats = bin_features(x, FEATURES), statistics(weight, True, targets)
     tree = grow_tree(bins, rows, stats, targets.shape[1], criterion, Limits(1, 1))
@@ -74,7 +75,5 @@ def test_an_empty_leaf_takes_its_parents_mean():
     bins = bin_features(x, FEATURES[:1])
     tree = grow_tree(bins, rows, statistics(np.ones(4), True, x), 1, engine.SQUARED, Limits(2, 1))
     filling = np.array([0, 2, 3])
-    means = engine.honest_means(
-        tree.nodes, tree.leaves_of(bins, filling), filling, np.ones(4), x + 10, 1
-    )
+    means = honest_means(tree.nodes, tree.leaves_of(bins, filling), filling, np.ones(4), x + 10, 1)
     assert predict(as_scorer(bins, [tree], [means]), x)[:, 0].tolist() == [10, 10, 12, 13]
