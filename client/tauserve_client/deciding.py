@@ -9,7 +9,7 @@ from tauserve_client.answers import Decision, Effects, Json
 from tauserve_client.binding import operation
 from tauserve_client.errors import Refused, Unavailable
 from tauserve_client.steps import Call, Patience, Steps
-from tauserve_client.values import fits_query, given, path_of, with_nulls
+from tauserve_client.values import given, path_of, with_nulls
 
 Features = Mapping[str, Any]
 ByArm = float | Mapping[str, float]
@@ -46,25 +46,26 @@ class DecisionTerms(Prices, total=False):
 def _question(path: str, fields: Json, features: Features | None, deadline: float | None) -> Call:
     # A policy logs each decision, and knows a repeat only by its user.
     repeatable = "policy" not in fields or "user_id" in fields
-    features = with_nulls(features)
-    # A GET is the server's quickest route.
-    if fits_query(query := fields | given(x=features or None)):
-        return Call("GET", path, query, repeatable=repeatable, deadline=deadline)
-    body = fields | given(features=features)
+    # httpx takes longer to write a query than the server takes to answer.
+    body = fields | given(features=with_nulls(features))
     return Call("POST", path, body=body, repeatable=repeatable, deadline=deadline)
 
 
 def _batch(path: str, fields: Json, rows: Iterable[Mapping[str, Any]]) -> Call:
-    users = [{**row, **given(features=with_nulls(row.get("features")))} for row in rows]
+    users = [
+        {**row, "features": with_nulls(row["features"])} if "features" in row else row
+        for row in rows
+    ]
     repeatable = "policy" not in fields or all(row.get("user_id") is not None for row in users)
     return Call("POST", path, body=fields | {"rows": users}, repeatable=repeatable)
 
 
 def _results(kind: type[Answer], answer: Json) -> list[Answer | Refused]:
+    heading = {name: value for name, value in answer.items() if name != "results"}
     return [
         Refused(row["error"]["code"], row["error"]["detail"])
         if "error" in row
-        else kind.read(answer | row)
+        else kind.read(heading | row)
         for row in answer["results"]
     ]
 

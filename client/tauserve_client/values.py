@@ -8,9 +8,8 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
-_LONGEST_QUERY = 4_000
 _PLAIN = frozenset({float, int, str, bool})
 
 
@@ -39,7 +38,7 @@ def _plain(value: Any) -> object:
 
 
 def as_json(body: object) -> bytes:
-    return json.dumps(body, default=_plain, allow_nan=False).encode()
+    return json.dumps(body, default=_plain, allow_nan=False, separators=(",", ":")).encode()
 
 
 def given(**fields: Any) -> dict[str, Any]:
@@ -72,16 +71,6 @@ def as_query(fields: Mapping[str, Any]) -> list[tuple[str, Any]]:
                 yield from ((name, one) for one in (value if isinstance(value, list) else [value]))
 
     return list(pairs())
-
-
-def fits_query(fields: Mapping[str, Any]) -> bool:
-    """A query has no way to write an empty or a nested list, and proxies refuse a long one."""
-    pairs = as_query(fields)
-    return (
-        {name.partition(".")[0] for name, _ in pairs} == fields.keys()
-        and not any(isinstance(value, list | dict) for _, value in pairs)
-        and len(urlencode(pairs)) <= _LONGEST_QUERY
-    )
 
 
 def path_of(*parts: object) -> str:

@@ -113,7 +113,8 @@ class EncodedTable:
 
 
 def encode_table(features: Sequence[Feature], table: Table) -> EncodedTable:
-    if lacking := [feature.name for feature in features if feature.name not in table.columns]:
+    names = set(table.columns)
+    if lacking := [feature.name for feature in features if feature.name not in names]:
         raise absent(lacking)
     encoded = EncodedTable(np.empty((table.height, len(features))))
     for j, feature in enumerate(features):

@@ -7,7 +7,6 @@ import numpy as np
 from models.arrays import Floats
 from models.learners.study import ResponseNuisances
 from models.scorers.program import predict
-from models.treatments import Doses
 
 # As a share of a dose's overall frequency: the least chance of it that a row is weighted by.
 _FLOOR = 0.1
@@ -19,8 +18,7 @@ def dose_curves(nuisances: ResponseNuisances, effects: Floats) -> dict[str, list
     Each dose is corrected by the rows next to it alone, so that its interval leans on no shape.
     """
     surface, sample = nuisances.surface, nuisances.problem.sample
-    menu, hats = surface.treated.menu, predict(surface.hats, surface.design.x)
-    assert isinstance(menu, Doses)
+    menu, hats = surface.doses, predict(surface.hats, surface.design.x)
     scores = nuisances.responses.copy()
     for at in np.flatnonzero(hats.any(axis=0)):
         weight = hats[:, at] / np.maximum(nuisances.law[:, at], _FLOOR * hats[:, at].mean())

@@ -21,7 +21,6 @@ from models.regression.tensor import main_terms, product_terms
 from models.scorers.algebra import affine, columns, constant, link, product, weighted_sum
 from models.scorers.nodes import Curve, Scorer
 from models.scorers.program import predict
-from models.treatments import Doses
 
 # Of each arm's curves, so many get a coefficient that may bend with the features.
 _BENDING_CURVES = 2
@@ -92,8 +91,6 @@ def _straight(
 ) -> Learnt:
     """A learner of one effect for each contrast, as a response that is straight in the dose."""
     learnt, surface = learner(study, nuisances, params), study.over_features
-    menu = surface.treated.menu
-    assert isinstance(menu, Doses)
     # Contrasts × options: how much of each contrast's effect an option has.
     amounts = np.array([contrast.amounts for contrast in nuisances.dose_contrasts.values()])
     fits = [surface.tabulated(affine(effects, amounts)) for effects in learnt.effects]

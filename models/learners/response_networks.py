@@ -53,8 +53,7 @@ def _fit(
 def _dose_network(
     study: Study, outcome: Outcome, params: VcnetParams | DrnetParams, heads: int, degree: int
 ) -> Fits:
-    menu = study.over_inputs.treated.menu
-    assert isinstance(menu, Doses)
+    menu = study.over_inputs.doses
     mixing = _by_arm(menu, lambda position: _splines(position, heads, degree))
     dose = _by_arm(menu, lambda position: 4 * position[:, None] - 2)[:, 1 - menu.alone :]
     points = _by_arm(menu, lambda position: _splines(position, _DENSITY_POINTS, 1))

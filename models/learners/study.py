@@ -170,11 +170,11 @@ class ResponseNuisances(Nuisances):
         menu, arms = self.surface.treated.menu, len(self.problem.arms)
         spread = np.eye(arms + 1, len(menu.options))
         spread[arms] = 0
-        for arm in menu.arms if isinstance(menu, Doses) else ():
-            assert isinstance(menu, Doses)
-            central = [one.dose for one in arm.bins]
-            for place, alone in zip(menu.places(arm, central), np.eye(len(central)), strict=True):
-                spread[place, menu.places(arm, arm.doses)] = np.interp(arm.doses, central, alone)
+        if isinstance(menu, Doses):
+            for arm in menu.arms:
+                central, offered = [one.dose for one in arm.bins], menu.places(arm, arm.doses)
+                for at, alone in zip(menu.places(arm, central), np.eye(len(central)), strict=True):
+                    spread[at, offered] = np.interp(arm.doses, central, alone)
         corrections = spread[self.problem.arm] * (self.surprise / self.assignment.received)[:, None]
         return np.asarray(self.responses[:, : len(menu.options)] + corrections)
 
@@ -189,8 +189,7 @@ class ResponseNuisances(Nuisances):
     @cached_property
     def dose_contrasts(self) -> dict[str, DoseContrast]:
         """Each arm's slope; and beside a separate control, the arm's effect at its mean dose."""
-        menu, found = self.surface.treated.menu, {}
-        assert isinstance(menu, Doses)
+        menu, found = self.surface.doses, {}
         arm_of_row, dose = menu.decode_rows(self.surface.treated.own)
         for k, arm in enumerate(menu.arms, start=1):
             places, mine = menu.places(arm, arm.knots), arm_of_row == k

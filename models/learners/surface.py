@@ -30,6 +30,12 @@ class Surface:
     def first(self) -> int:
         return len(self.inputs.features)
 
+    @property
+    def doses(self) -> Doses:
+        """The menu, for code that only doses reach."""
+        assert isinstance(self.treated.menu, Doses)
+        return self.treated.menu
+
     @cached_property
     def design(self) -> Design:
         columns = [Feature(f"treatment {j}", "number") for j in range(self.treated.menu.width)]
@@ -60,8 +66,7 @@ class Surface:
     @cached_property
     def hats(self) -> Scorer:
         """For a dose, the weight of each option in the line drawn between the nearest two."""
-        menu = self.treated.menu
-        assert isinstance(menu, Doses)
+        menu = self.doses
         columns, matrix, bias = [], [], np.eye(len(menu.knots))[0]
         option = np.eye(len(menu.knots))
         for k, arm in enumerate(menu.arms):

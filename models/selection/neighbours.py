@@ -5,7 +5,6 @@ from scipy.spatial import KDTree
 
 from models.arrays import Floats, Mask
 from models.learners.study import ResponseNuisances
-from models.treatments import Doses
 
 _COMPONENTS = 8
 # A neighbour may be this much further off than the nearest, which makes the search far quicker.
@@ -14,9 +13,7 @@ _SLACK = 0.5
 
 def neighbours_outcomes(nuisances: ResponseNuisances, rows: Mask) -> Floats:
     """Rows × options: the outcome of another unit's row in that arm, nearest in inputs and dose."""
-    surface, problem = nuisances.surface, nuisances.problem
-    menu = surface.treated.menu
-    assert isinstance(menu, Doses)
+    surface, problem, menu = nuisances.surface, nuisances.problem, nuisances.surface.doses
     z = surface.inputs.columns(np.flatnonzero(rows)).astype(np.float64)
     z = z @ np.linalg.eigh(z.T @ z)[1][:, -_COMPONENTS:]
     z /= np.sqrt(np.mean(z**2) * z.shape[1]) or 1.0

@@ -1,43 +1,34 @@
 """The commands for models and for policies. No server need be running."""
 
-from collections.abc import Callable
+import re
 from typing import Annotated, Any
 
 import typer
 
 from service.cli.output import AsJson, out, print_json, print_table
-from service.registry.references import LIVE, Kind, parse_reference
+from service.registry.references import ALIAS_PATTERN, LIVE, Kind, Reference, parse_reference
 
 Name = Annotated[str, typer.Argument(help="The name, with no version.")]
-Alias = Annotated[str, typer.Option(help="The alias to move.")]
 _LAST_VERSION = 2**31 - 1
 Version = Annotated[int, typer.Argument(min=1, max=_LAST_VERSION, help="The version's number.")]
+_CALLER = "the command line"
 
 
-def _call(kind: Kind, route_name: str, **arguments: Any) -> Any:
-    """The API's own handler, so that a command is held to the same checks."""
-    from service.cli.processes import prepare
-    from service.registry.routes import registry_router
-
-    routes: list[Any] = registry_router(kind, f"/{kind}").routes
-    handler: Callable[..., Any] = next(r.endpoint for r in routes if r.name == route_name)
-    return handler(installation=prepare("warning"), **arguments)
+def _checked(alias: str) -> str:
+    if not re.fullmatch(ALIAS_PATTERN, alias):
+        raise typer.BadParameter("Start with a letter, and use letters, digits, '_' and '-'.")
+    return alias
 
 
-def _move(kind: Kind, route_name: str, as_json: bool, name: str, alias: str, **more: Any) -> None:
-    from pydantic import TypeAdapter
+Alias = Annotated[str, typer.Option(help="The alias to move.", callback=_checked)]
 
-    from service.auth.keys import Caller
-    from service.registry import routes
 
-    TypeAdapter(dict[str, routes.Alias]).validate_python({"--alias": alias})
-    caller = Caller("the command line", "admin")
-    moved = _call(kind, route_name, name=name, alias=alias, caller=caller, **more)
+def _print_move(moved: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(moved)
     else:
         before = f", in place of {moved['previous']}" if moved["previous"] else ""
-        out.print(f"{name}@{alias} is version {moved['version']}{before}.")
+        out.print(f"{moved['name']}@{moved['alias']} is version {moved['version']}{before}.")
 
 
 def commands(kind: Kind) -> typer.Typer:
@@ -97,15 +88,20 @@ def commands(kind: Kind) -> typer.Typer:
         as_json: AsJson = False,
     ) -> None:
         """Point an alias at a version. Every server follows within 2 seconds."""
-        from service.registry.routes import AliasRequest
+        from service.cli.processes import prepare
+        from service.registry import promotion
 
-        request = AliasRequest(version=version, expected=expected)
-        _move(kind, "move_alias", as_json, name, alias, request=request)
+        database, reference = prepare("warning").database, Reference(kind, name, alias)
+        _print_move(promotion.promote(database, reference, version, _CALLER, expected), as_json)
 
     @app.command()
     def rollback(name: Name, alias: Alias = LIVE, as_json: AsJson = False) -> None:
         """Undo an alias's last move."""
-        _move(kind, "roll_back", as_json, name, alias)
+        from service.cli.processes import prepare
+        from service.registry import promotion
+
+        database, reference = prepare("warning").database, Reference(kind, name, alias)
+        _print_move(promotion.roll_back(database, reference, _CALLER), as_json)
 
     return app
 

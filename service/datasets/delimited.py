@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 import chardet
-import clevercsv
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
@@ -157,6 +156,8 @@ class DelimitedFile:
         even = [sign for sign in SEPARATORS.values() if _splits_evenly(lines, sign)]
         if len(even) == 1:
             return even[0]
+        import clevercsv  # Slow to import, and few files get this far.
+
         sample = "".join(line[:300] + "\n" * (len(line) > 300) for line in islice(lines, 60))
         dialect = clevercsv.Detector().detect(
             sample.replace("\0", ""), delimiters=even or list(SEPARATORS.values())

@@ -11,8 +11,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-
 from models.errors import InputError, listed, shown
 from service.datasets.delimited import (
     LONGEST_ROW,
@@ -73,6 +71,8 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
 def sheet_rows(
     source: Path, options: ReadingOptions, assumed: list[str]
 ) -> Iterator[Sequence[object]]:
+    import openpyxl  # Slow to import, and few files need it.
+
     with zipfile.ZipFile(source) as archive:
         refuse_if_swollen(source.stat().st_size, sum(part.file_size for part in archive.infolist()))
     with source.open("rb") as file:

@@ -5,17 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select
 
 from models.problem.roles import Strict
-from models.scorers.artifact import unpack
-from models.scorers.nodes import ScorerError
 from service.database.statements import page
-from service.database.tables import scorers
-from service.errors import Problem
 from service.http.conventions import Calling, Installed, Page, Paging
 from service.http.freshness import changes_serving
-from service.registry import store
+from service.registry import promotion, store
 from service.registry.references import ALIAS_PATTERN, Kind, Reference
 from service.registry.stored_models import held_out_name
 
@@ -62,17 +57,6 @@ class AliasHistory(Page[Move]):
     version: int
 
 
-def _refuse_if_damaged(connection: Connection, reference: Reference) -> None:
-    version_id = store.find_version(connection, reference)["id"]
-    try:
-        for (artifact,) in connection.execute(
-            select(scorers.c.artifact).where(scorers.c.version_id == version_id)
-        ):
-            unpack(artifact)
-    except ScorerError as error:
-        raise Problem(409, "damaged_artifact", f"{error} The alias stays where it was.") from None
-
-
 def registry_router(kind: Kind, prefix: str) -> APIRouter:
     router = APIRouter(prefix=prefix, tags=[prefix.strip("/")])
 
@@ -96,25 +80,17 @@ def registry_router(kind: Kind, prefix: str) -> APIRouter:
         name: str, alias: Alias, request: AliasRequest, caller: Calling, installation: Installed
     ) -> Any:
         """Point an alias at a version. Every server follows within 2 seconds."""
-        with installation.database.read() as connection:
-            _refuse_if_damaged(connection, Reference(kind, name, request.version))
-        with installation.database.write() as connection:
-            reference = Reference(kind, name, alias)
-            return store.move_alias(
-                connection, reference, request.version, caller.name, request.expected
-            )
+        database, reference = installation.database, Reference(kind, name, alias)
+        return promotion.promote(
+            database, reference, request.version, caller.name, request.expected
+        )
 
     @router.post(
         "/{name}/aliases/{alias}/rollback", response_model=MovedAlias, dependencies=_CHANGES
     )
     def roll_back(name: str, alias: Alias, caller: Calling, installation: Installed) -> Any:
         """Undo the alias's last move."""
-        with installation.database.read() as connection:
-            current = store.find_version(connection, Reference(kind, name, alias))["version"]
-            previous = store.version_before(connection, Reference(kind, name, alias))
-        return move_alias(
-            name, alias, AliasRequest(version=previous, expected=current), caller, installation
-        )
+        return promotion.roll_back(installation.database, Reference(kind, name, alias), caller.name)
 
     @router.get("/{name}/aliases/{alias}", response_model=AliasHistory)
     def alias_history(name: str, alias: Alias, paging: Paging, installation: Installed) -> Any:

@@ -1,6 +1,6 @@
 """Versions and aliases in the database."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, insert, select, update
@@ -122,6 +122,11 @@ def read_artifact(connection: Connection, version_id: str, outcome: str, name: s
     if artifact is None:
         raise not_found("version", version_id, "It was deleted a moment ago.")
     return artifact
+
+
+def artifacts_of(connection: Connection, version_id: str) -> Iterable[bytes]:
+    query = select(scorers.c.artifact).where(scorers.c.version_id == version_id)
+    return connection.execute(query).scalars()
 
 
 def move_alias(

@@ -20,7 +20,8 @@ from service.serving.questions import Choice, Dosing, Prices, Venturing, read_qu
 from service.serving.served import ServedModel
 from service.serving.tables import USER_ID, answer_table
 from service.storage import new_id
-from service.users.cache import Features, UserCache
+from service.users.cache import Features
+from service.users.store import look_up_users
 
 Partition = tuple[pl.DataFrame, Mapping[str, Features]]
 
@@ -61,10 +62,10 @@ def scored_batches(
 
     def partitions() -> Iterator[Partition]:
         """With the stored users that each needs, so that whatever scores it needs no database."""
-        read_users = UserCache(installation).read
         by_id = USER_ID in names and not model.encoder.names.issubset(names)
         for batch in store.read_batches(installation, spec.dataset, rows=rows):
-            yield batch, read_users(labels(batch[USER_ID])[0]) if by_id else {}
+            ids = labels(batch[USER_ID])[0] if by_id else []
+            yield batch, look_up_users(installation.database, ids) if ids else {}
 
     def score(partition: Partition) -> pl.DataFrame:
         batch, users = partition

@@ -46,9 +46,7 @@ class UserCache:
 
     def read(self, ids: list[str]) -> dict[str, dict[str, Any]]:
         """Straight from the database; safe on any thread."""
-        with self._database.read() as connection:
-            # No stored id has a NUL, and PostgreSQL would refuse the whole batch for one.
-            return store.read_users(connection, [one for one in ids if "\0" not in one])
+        return store.look_up_users(self._database, ids)
 
     async def refresh(self) -> None:
         def read() -> tuple[int, list[str] | None]:

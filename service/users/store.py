@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from service.database.connection import Database
 from service.database.statements import upsert
 from service.database.tables import counters, now, user_changes, users
 from service.errors import Problem, not_found
@@ -29,6 +30,13 @@ def read_users(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str
         chunks = (ids[at : at + 5_000] for at in range(0, len(ids), 5_000))
         rows = [row for chunk in chunks for row in connection.execute(_BY_IDS, {"ids": chunk})]
     return {user_id: orjson.loads(features) for user_id, features in rows}
+
+
+def look_up_users(database: Database, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Those of a batch's users that are stored."""
+    with database.read() as connection:
+        # No stored id has a NUL, and PostgreSQL would refuse the whole batch for one.
+        return read_users(connection, [one for one in ids if "\0" not in one])
 
 
 def _note_change(connection: Connection, user_id: str | None) -> None:
