@@ -23,6 +23,7 @@ COMMANDS = {
     "real_data": "real_data DATA",
     "vcnet": "doses vcnet",
     "dose_curves": "doses curves --instances 3",
+    "dose_coverage": "dose_coverage",
     "combinations": "doses combinations --instances 5",
     "real_doses": "doses real --data DATA",
     "policies": "policies DATA",

@@ -90,6 +90,12 @@ class Doses:
         return [self._place.get((arm.name, dose), 0) for dose in doses]
 
     @cached_property
+    def ends(self) -> list[int]:
+        """The places of the lowest and the highest dose on offer, for each arm that has several."""
+        ranged = (arm for arm in self.arms if len(arm.doses) > 1)
+        return [at for arm in ranged for at in self.places(arm, [arm.doses[0], arm.doses[-1]])]
+
+    @cached_property
     def _place(self) -> dict[tuple[str, float | None], int]:
         return {option: at for at, option in enumerate(self.knots)}
 

@@ -2,27 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from models.arrays import Floats
 from models.learners.study import ResponseNuisances
-from models.scorers.program import predict
-
-# As a share of a dose's overall frequency: the least chance of it that a row is weighted by.
-_FLOOR = 0.1
 
 
 def dose_curves(nuisances: ResponseNuisances, effects: Floats) -> dict[str, list[dict[str, Any]]]:
-    """At each dose on offer: the doubly robust average effect, and the model's held-out one.
-
-    Each dose is corrected by the rows next to it alone, so that its interval leans on no shape.
-    """
-    surface, sample = nuisances.surface, nuisances.problem.sample
-    menu, hats = surface.doses, predict(surface.hats, surface.design.x)
-    scores = nuisances.responses.copy()
-    for at in np.flatnonzero(hats.any(axis=0)):
-        weight = hats[:, at] / np.maximum(nuisances.law[:, at], _FLOOR * hats[:, at].mean())
-        scores[:, at] += weight / sample.mean(weight) * nuisances.surprise
+    """At each dose on offer: the doubly robust average effect, and the model's held-out one."""
+    menu, sample = nuisances.surface.doses, nuisances.problem.sample
+    scores = nuisances.scores_at_doses()
     return {
         arm.name: [
             {"dose": dose}

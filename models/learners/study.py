@@ -18,6 +18,9 @@ from models.scorers.program import predict
 from models.threads import Map
 from models.treatments import Doses
 
+# As a share of a dose's overall frequency: the least chance of it that a row is weighted by.
+THIN_CHANCE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
@@ -164,19 +167,32 @@ class ResponseNuisances(Nuisances):
         own = predict(response, surface.design.x)[:, 0]
         return np.asarray(own - np.sum(self.law * at_options, axis=1))
 
+    def scores_at_doses(self) -> Floats:
+        """Rows × options, each corrected by the rows next to its dose, and so trusting no shape."""
+        surface, sample = self.surface, self.problem.sample
+        hats, ends = predict(surface.hats, surface.design.x), surface.doses.ends
+        usual = hats.mean(axis=0)
+        weights = hats / np.maximum(self.law, THIN_CHANCE * usual + 1e-300)
+        # An end has rows on one side only, so its correction is read off lines fitted to them.
+        stabilised = (weights @ usual)[:, None] * hats
+        gram = stabilised.T @ (sample.weight[:, None] * hats)
+        weights[:, ends] = stabilised @ np.linalg.pinv(gram, 1e-9, hermitian=True)[:, ends]
+        totals = sample.weight @ weights / sample.total
+        weights = np.divide(weights, totals, out=np.zeros(weights.shape), where=totals > 0)
+        return np.asarray(self.responses + weights * self.surprise[:, None])
+
     @cached_property
     def arm_scores(self) -> Floats:
-        """For each option on offer. Between two bins' doses, their corrections are interpolated."""
-        menu, arms = self.surface.treated.menu, len(self.problem.arms)
-        spread = np.eye(arms + 1, len(menu.options))
-        spread[arms] = 0
-        if isinstance(menu, Doses):
-            for arm in menu.arms:
-                central, offered = [one.dose for one in arm.bins], menu.places(arm, arm.doses)
-                for at, alone in zip(menu.places(arm, central), np.eye(len(central)), strict=True):
-                    spread[at, offered] = np.interp(arm.doses, central, alone)
-        corrections = spread[self.problem.arm] * (self.surprise / self.assignment.received)[:, None]
-        return np.asarray(self.responses[:, : len(menu.options)] + corrections)
+        """For each option on offer, corrected by the rows of its arm, which for a dose is a bin."""
+        treated, offered = self.surface.treated, slice(len(self.surface.treated.menu.options))
+        member = self.problem.arm[:, None] == treated.arm_of_option[offered]
+        scores = member * (self.surprise / self.assignment.received)[:, None]
+        scores += self.responses[:, offered]
+        if isinstance(menu := treated.menu, Doses):
+            # A model errs most at the ends, and an error at the control would be in every effect.
+            apart = [0] * menu.alone + menu.ends
+            scores[:, apart] = self.scores_at_doses()[:, apart]
+        return np.asarray(scores)
 
     @cached_property
     def scores(self) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from models.arrays import Floats, Mask
 from models.errors import Notice
-from models.learners.study import Study
+from models.learners.study import THIN_CHANCE, Study
 from models.scorers.program import predict
 from models.training import propensity
 from models.training.propensity import Propensities
@@ -97,7 +97,21 @@ def _doses(study: Study, menu: Doses) -> tuple[Floats, str, list[Notice]]:
             within = _within_arm(one, mine, rows, expected[k], within)
         law[:, places] += shares[:, [k]] * within
     source = "randomized" if known and (at_random or not dosed) else "estimated"
-    return law, source, notices or propensity.failed_claim(study, p_value)
+    notices = notices or propensity.failed_claim(study, p_value)
+    return law, source, notices + _unreached_control(study, menu, law[:, 0])
+
+
+def _unreached_control(study: Study, menu: Doses, chance: Floats) -> list[Notice]:
+    """Every user may reach the control's bin, and many still never come near its dose."""
+    sample = study.problem.sample
+    if not menu.alone or (share := sample.mean(chance < THIN_CHANCE * sample.mean(chance))) < 0.1:
+        return []
+    detail = (
+        f"Users like {share:.0%} of these almost never got a dose near the control's, "
+        f"{menu.control_dose:g}. Their effects are extrapolated, and intervals may be too narrow. "
+        "Give a `control_dose` that all kinds of user had, or randomise some to this one."
+    )
+    return [Notice("poor_overlap", detail)]
 
 
 def _within_arm(

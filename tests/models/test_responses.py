@@ -1,5 +1,7 @@
 """The statistics of doses and combinations."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import polars as pl
@@ -141,3 +143,21 @@ def test_a_combinations_name_reads_back(bits, joiner):
     parts = menu.name(bits).split("+")
     assert menu.bits(joiner.join(reversed(parts))) == bits
     assert menu.bits(menu.name(bits) + "+") is None
+
+
+def test_scores_mend_a_model_that_errs_only_at_the_ends_of_the_range():
+    rng = np.random.default_rng(0)
+    dose, a = rng.random(20_000), rng.normal(size=20_000)
+    y = a + 2 * (1 - np.exp(-12 * dose)) + 3 * dose**8 + 0.2 * rng.normal(size=20_000)
+    training = fitted(pl.DataFrame({"a": a, "dose": dose, "y": y}), ["zero"], 0, features=["a"])
+    nuisances = training.outcomes[0].nuisances
+    flat = replace(nuisances, own=a, responses=a[:, None] + 0 * nuisances.responses)
+    lowest, highest = flat.arm_scores[:, nuisances.surface.doses.ends].mean(axis=0)
+    # The outermost bins' own means are near 1.2 and 3.5.
+    assert (lowest, highest) == pytest.approx((0, 5), abs=0.15)
+
+
+@pytest.mark.parametrize(("control_dose", "warned"), [(0.0, True), (0.5, False)])
+def test_a_control_dose_that_many_users_never_came_near_is_warned_of(control_dose, warned):
+    notices = fitted(dosed(4_000), ["zero"], control_dose).notices
+    assert any("near the control's" in notice.detail for notice in notices) is warned
