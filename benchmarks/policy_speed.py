@@ -16,9 +16,9 @@ from econml.policy import PolicyTree
 from benchmarks import ours
 from benchmarks.cases import Case
 from models.encoding.features import Feature
-from models.training.warm_up import compile_kernels
 from models.trees.bins import bin_features
 from models.trees.policy_trees import Search
+from models.trees.warm_up import warm_up_trees
 
 
 def memory(field: str) -> int:
@@ -40,7 +40,7 @@ def main() -> None:
         [np.zeros(rows), x[:, 0] + (x[:, 1] > 0.5) - 0.3, x[:, 2] - x[:, 0] * (x[:, 3] > 0)]
     )
     rewards = effects + rng.normal(size=(rows, 3))
-    compile_kernels()
+    warm_up_trees()
 
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = memory("VmRSS"), time.perf_counter()

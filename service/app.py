@@ -11,6 +11,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
+from models.trees.warm_up import warm_up_trees
 from service.auth import routes as auth
 from service.auth.keyring import Keyring
 from service.datasets import routes as datasets
@@ -71,9 +72,11 @@ def create_app() -> ASGIApp:
         with ExitStack() as stack:
             batches.start()
             stack.callback(batches.stop)
+            # For previews. Meanwhile the batch process compiles the scorers, for this one too.
+            warm_up_trees()
+            await batches.ready()
             await desk.catalog.start()
             await refresh()
-            await batches.ready()
             # The libraries' objects never die; walking them in each collection stalls requests.
             gc.freeze()
             # A decision gives up the GIL several times, and each time waits for any busy thread.

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from models.arrays import Floats
+from models.arrays import Floats, Mask
 from models.encoding.features import Feature
 from models.errors import InputError, Notice, listed, shown
 from models.problem.problem import Outcome, Problem
 
 _FEW_EVENTS = 10
+_CERTAIN_ROWS = 30
 
 
 def _inputs(problem: Problem) -> Iterator[tuple[Feature, Floats]]:
@@ -28,10 +29,12 @@ def _is_linear_copy(column: Floats, values: Floats) -> bool:
     return bool(a @ b and abs(a @ b) >= (1 - 1e-9) * np.linalg.norm(a) * np.linalg.norm(b))
 
 
-def _separation(column: Floats, events: Floats) -> float:
-    """How well "differs from a typical non-event's value" predicts a yes/no outcome, up to 1."""
-    differs = column != np.median(column[:5000][events[:5000] == 0][:999])
-    return float(np.sum(differs & (events == 1)) / np.sum(differs | (events == 1)))
+def _gives_away(column: Floats, events: Mask) -> bool:
+    """Whether differing from a typical non-event's value tells all events, or some for certain."""
+    differs = column != np.median(column[:5000][~events[:5000]][:999])
+    both = np.sum(differs & events)
+    certain = events.mean() < 0.5 and both >= max(_CERTAIN_ROWS, 0.99 * differs.sum())
+    return bool(certain or both > 0.95 * np.sum(differs | events))
 
 
 def check_inputs(problem: Problem) -> list[Notice]:
@@ -65,7 +68,7 @@ def check_inputs(problem: Problem) -> list[Notice]:
         for outcome in problem.outcomes:
             events = outcome.values != 0
             common = events.sum() >= _FEW_EVENTS and not events[:5000].all()
-            if common and events.mean() < 0.9 and _separation(column, events * 1.0) > 0.95:
+            if common and events.mean() < 0.9 and _gives_away(column, events):
                 detail = f"Column {name} all but gives away the outcome {shown(outcome.name)}"
                 notices.append(_suspect(detail))
     return notices

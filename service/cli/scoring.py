@@ -18,6 +18,7 @@ from service.datasets.reading import write_parquet
 from service.datasets.store import delete_dataset
 from service.serving.query import read_query
 from service.serving.scores import ScoresSpec, scored_batches
+from service.serving.tables import USER_ID
 
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA = r"^([=+\-@\t\r])"
@@ -60,6 +61,8 @@ def score_file(
     else:
         scorer = f"{model.heading['model']}@{model.heading['version']}"
         out.print(f"Wrote {tally['rows']:,} rows to {output}, from {scorer}.", soft_wrap=True)
+    if spec.keep is None and USER_ID not in (column["name"] for column in dataset["columns"]):
+        aside.print("The rows are in the file's order, with no id. To copy one, add --keep COLUMN.")
     if warned := tally["rows_with_warnings"]:
         aside.print(f"Rows with warnings: {warned:,}. See the column `warnings`.", style="yellow")
     if bad := tally["bad_rows"]:

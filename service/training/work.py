@@ -4,10 +4,11 @@ import importlib
 import os
 
 from models.card import PREDICTIONS, SELECTED
+from models.scorers import program
 from models.training.pipeline import train
 from models.training.reevaluation import reevaluate
 from models.training.version import as_version
-from models.training.warm_up import compile_kernels
+from models.trees.warm_up import warm_up_trees
 from service.cluster.choice import computing
 from service.jobs.running import RunningJob
 from service.registry import store
@@ -24,7 +25,8 @@ def warm_up(settings: Settings) -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     importlib.import_module("models.learners.neural")
-    compile_kernels()
+    program.warm_up()
+    warm_up_trees()
 
 
 def train_model(job: RunningJob) -> None:

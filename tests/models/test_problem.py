@@ -65,6 +65,11 @@ WARNINGS = {
         also("spend"),
         "suspected_leak",
     ),
+    "only some who visit spend": (
+        {"spend": ((pl.col("y") > 2) & (ROW % 3 == 0)) * pl.col("y"), "y": pl.col("y") > 2},
+        also("spend"),
+        "suspected_leak",
+    ),
     "no conversions in an arm": ({"y": BOUGHT & TREATED}, {}, "few_events"),
     "one huge order": ({"y": at_row_7(1e4, BOUGHT * pl.col("y"))}, {}, "influential_row"),
 }

@@ -1,21 +1,19 @@
-"""Runs each Numba kernel once, which compiles it or loads it from the disk cache."""
+"""Runs each of the trees' kernels once, which compiles it or loads it from the disk cache."""
 
 import numpy as np
 
 from models.encoding.features import Feature
-from models.scorers.program import predict
 from models.trees import engine
 from models.trees.bins import bin_features
 from models.trees.leaves import honest_means
 from models.trees.policy_trees import Search
-from models.trees.tree import Limits, as_scorer, grow_tree, statistics
+from models.trees.tree import Limits, grow_tree, statistics
 
 
-def compile_kernels() -> None:
+def warm_up_trees() -> None:
     x, rows, weight = np.arange(4.0)[:, None], np.arange(4), np.ones(4)
     bins = bin_features(x, [Feature("x", "number")])
     tree = grow_tree(bins, rows, statistics(weight, True, x), 1, engine.SQUARED, Limits(1, 1))
     engine.histograms(bins.codes, rows, np.ones((4, 4)))
     Search(bins, rows, weight, np.hstack([x, -x]), 1).optimal(2)
-    means = honest_means(tree.nodes, tree.leaves_of(bins, rows), rows, weight, x, 1)
-    predict(as_scorer(bins, [tree], [means]), x)
+    honest_means(tree.nodes, tree.leaves_of(bins, rows), rows, weight, x, 1)
