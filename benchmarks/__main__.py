@@ -16,6 +16,7 @@ COMMANDS = {
     "networks": "networks",
     "ingestion": "ingestion",
     "accuracy": "accuracy DATA",
+    "training_time": "accuracy DATA --suites small_trial ad_test rare_conversions --seeds 0",
     "forest": "forest",
     "cfcv_paper": "cfcv_paper",
     "coverage": "coverage",

@@ -1,6 +1,6 @@
 """How often a default job claims heterogeneity, beside EconML's DRTester; and a cross-check.
 
-python -m benchmarks.verdicts [--repeats 200]
+python -m benchmarks.verdicts [--repeats 200] [--first 0]
 """
 
 import argparse
@@ -107,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--spreads", type=float, nargs="+", default=[0.0, 0.2, 0.3])
+    parser.add_argument("--first", type=int, default=0)
     options = parser.parse_args()
     # On so few rows, LightGBM's threads only get in each other's way.
     BOOSTING["n_jobs"] = 1
@@ -117,7 +118,7 @@ def main() -> None:
     )
     for spread in options.spreads:
         claims, count = [], options.repeats // (5 if spread else 1)
-        for case in (campaign(seed, spread) for seed in range(count)):
+        for case in (campaign(options.first + n, spread) for n in range(count)):
             ours = fit(case.table(), case.roles())[1]["verdict"]["y"]["heterogeneity"]
             claims.append((ours, drtester_claims(case, 0.25), drtester_claims(case, 0.5)))
         print(

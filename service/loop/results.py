@@ -91,6 +91,7 @@ class _Tally:
         self.drift = Drift(model.held_out(installation.storage), card.features)
         self.choices, self.mature_choices = np.zeros((2, len(card.options)))
         self.spend = self.predicted_gain = 0.0
+        self.silent_outcomes = [*card.outcomes]
         self.readings: defaultdict[tuple[str, str | None], list[Reading]] = defaultdict(list)
         self.units = [pl.Series([], dtype=pl.UInt64)]
 
@@ -117,6 +118,7 @@ class _Tally:
         )
 
         self.drift.add(draws.x)
+        self.silent_outcomes = [o for o in self.silent_outcomes if not draws.outcomes[o].any()]
         self.choices += np.bincount(draws.choice, minlength=len(self.choices))
         self.mature_choices += np.bincount(draws.choice[mature], minlength=len(self.choices))
         self.spend += float(np.where(mature, paid, spend[own]).sum())
@@ -164,8 +166,17 @@ class _Tally:
                 "value": other.realised(sample).as_json(),
                 "lead": lead.as_json(),
             }
-        detail = "The policy earns clearly less than its model predicts. Retrain on its logs."
-        return found, [Notice("gain_below_prediction", detail)] * (gap.interval()[1] < 0)
+        notices = []
+        if self.silent_outcomes:
+            detail = (
+                f"No draw has any {listed(self.silent_outcomes)}, so it counts as 0 throughout. If "
+                "the feed leaves it out, the figures that rest on it are wrong."
+            )
+            notices.append(Notice("outcome_never_reported", detail))
+        if gap.interval()[1] < 0:
+            detail = "The policy earns clearly less than its model predicts. Retrain on its logs."
+            notices.append(Notice("gain_below_prediction", detail))
+        return found, notices
 
 
 def results(

@@ -137,6 +137,14 @@ def test_distinct_events_in_the_window_add_up(server, policy):
     }
 
 
+def test_an_outcome_that_the_feed_never_mentions_is_warned_of(server, policy):
+    loop.decide(server, policy, loop.visitors(500, 5))
+    loop.close_window(server, policy)
+    assert "outcome_never_reported" in [
+        note["code"] for note in results(server, policy)["warnings"]
+    ]
+
+
 def test_a_stalled_feed_is_not_taken_for_no_sales(server, policy):
     loop.campaign(server, policy, loop.visitors(300, 3), 0, 4)
     loop.decide(server, policy, loop.visitors(500, 5))
