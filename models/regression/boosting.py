@@ -22,6 +22,8 @@ _STRIDE = 5
 _BINNING_ROWS = 20_000
 # More rows than this bear larger trees, and each tree sees a different sample of them.
 _ROWS_PER_TREE = 120_000
+# So many in each fold tell well enough when to stop.
+_VALIDATION_ROWS = 80_000
 _COMMON: dict[str, Any] = {
     # Whole fits run side by side, which scales better than threads within one, and the thread
     # count is shared by the whole process.
@@ -98,11 +100,15 @@ class _Booster:
 
     @cached_property
     def folds(self) -> list[tuple[lightgbm.Dataset, lightgbm.Dataset]]:
-        task = self.task
-        return [
-            (self._subset(k, task.training_rows(k)), self._subset(k, task.validation_rows(k)))
-            for k in range(task.split.folds)
-        ]
+        task, folds = self.task, []
+        for k in range(task.split.folds):
+            held_out = task.validation_rows(k)
+            if len(held_out) > _VALIDATION_ROWS:
+                held_out = held_out[
+                    task.design.lottery[held_out] < _VALIDATION_ROWS / len(held_out)
+                ]
+            folds.append((self._subset(k, task.training_rows(k)), self._subset(k, held_out)))
+        return folds
 
     def _flat_start(self, k: int) -> Scorer:
         rows = self.task.training_rows(k)
@@ -114,9 +120,10 @@ class _Booster:
         return constant(np.full(self.task.arms, mean))
 
     def _subset(self, k: int, rows: Ints) -> lightgbm.Dataset:
-        data = self.binned.subset(np.searchsorted(self.rows, rows).tolist()).construct()
-        # LightGBM would keep that list, which is as large as the rows' bins.
-        data.used_indices = None
+        # `subset` would make a list of the places and keep it, which is as large as their bins.
+        data = self.binned.subset([])
+        data.used_indices = np.searchsorted(self.rows, rows).astype(np.int32)  # type: ignore[assignment]
+        data.construct().used_indices = None
         eta = predict(self.start[k], self.task.design.x, rows)
         eta, y = eta[np.arange(len(rows)), self.task.arm_of(rows)], self.task.labels[k][rows]
         if self.link == "identity":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow
 from pyarrow.parquet import ParquetFile
 from sqlalchemy import Connection, delete, insert, select
 
@@ -109,6 +110,8 @@ def open_table(
     refuse_doubts(installation, dataset_id, columns)
     with installation.storage.open_nearby(file_name(dataset_id)) as file:
         yield StoredTable(open_parquet(file), columns, rows)
+    # Its allocator would keep the room for as long as the job runs.
+    pyarrow.default_memory_pool().release_unused()
 
 
 def delete_dataset(installation: Installation, dataset_id: str) -> None:

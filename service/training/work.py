@@ -7,7 +7,7 @@ from models.card import PREDICTIONS, SELECTED
 from models.scorers import program
 from models.training.pipeline import train
 from models.training.reevaluation import reevaluate
-from models.training.version import as_version
+from models.training.version import Version, as_version
 from models.trees.warm_up import warm_up_trees
 from service.cluster.choice import computing
 from service.jobs.running import RunningJob
@@ -29,12 +29,17 @@ def warm_up(settings: Settings) -> None:
     warm_up_trees()
 
 
-def train_model(job: RunningJob) -> None:
-    spec = TrainingSpec.model_validate(job.claim.spec)
+def _trained(job: RunningJob, spec: TrainingSpec) -> Version:
+    """Apart, so that the table is gone before the version is written out."""
     job.progress(0.01, "reading the data set")
     problem, notices = training_problem(job.installation, spec)
     with computing(job.installation.settings) as (run, _):
-        version = as_version(train(problem, spec, job.progress, run), spec, notices)
+        return as_version(train(problem, spec, job.progress, run), spec, notices)
+
+
+def train_model(job: RunningJob) -> None:
+    spec = TrainingSpec.model_validate(job.claim.spec)
+    version = _trained(job, spec)
     row = {
         "id": new_id(),
         "job": job.claim.id,
