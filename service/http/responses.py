@@ -1,5 +1,6 @@
 """Answers written straight to the ASGI server, for the paths that skip the framework."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from starlette.types import Send
 from service.errors import as_problem, document
 
 JSON = b"application/json"
+# Moving more at once would hold up the single decisions that share the event loop.
+BYTES_PER_TURN = 2**18
 _ADVICE = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"10")]}
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,11 @@ async def respond(
         *more,
     ]
     await send({"type": "http.response.start", "status": status, "headers": headers})
+    while len(body) > BYTES_PER_TURN:
+        body = memoryview(body)
+        await send({"type": "http.response.body", "body": body[:BYTES_PER_TURN], "more_body": True})
+        body = body[BYTES_PER_TURN:]
+        await asyncio.sleep(0)
     await send({"type": "http.response.body", "body": body})
 
 

@@ -7,6 +7,7 @@ gets a pair of sockets, over which the two processes send pickled notes and raw 
 import asyncio
 import gc
 import logging
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -21,6 +22,7 @@ import numpy as np
 
 from service.errors import Problem, as_problem
 from service.http.freshness import all_of, keep_fresh
+from service.http.responses import BYTES_PER_TURN
 from service.installation import open_installation
 from service.logs import configure_logs
 from service.loop.log import DecisionLog, Draw
@@ -30,7 +32,7 @@ from service.settings import Settings
 from service.users.cache import UserCache
 
 _SIZES = struct.Struct("<QQ")
-_BUFFER_BYTES, _BYTES_PER_TURN = 2**20, 2**18
+_BUFFER_BYTES = 2**20
 # Few enough that unpickling them holds up no request.
 _DRAWS_PER_NOTE = 500
 log = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ async def _send(link: socket.socket, note: object, body: Body = b"") -> None:
 async def _fill(link: socket.socket, room: memoryview) -> memoryview:
     loop, at = asyncio.get_running_loop(), 0
     while at < len(room):
-        if not (count := await loop.sock_recv_into(link, room[at : at + _BYTES_PER_TURN])):
+        if not (count := await loop.sock_recv_into(link, room[at : at + BYTES_PER_TURN])):
             raise ConnectionResetError
         if (at := at + count) < len(room):
             # While bytes keep coming, reading alone would never give other requests a turn.
@@ -62,7 +64,11 @@ def _room(size: int) -> memoryview:
 async def _receive(link: socket.socket, room: memoryview | None = None) -> tuple[Any, memoryview]:
     note_size, size = _SIZES.unpack(await _fill(link, _room(_SIZES.size)))
     note = pickle.loads(await _fill(link, _room(note_size)))
-    return note, await _fill(link, _room(size) if room is None else room[:size])
+    if room is None:
+        # NumPy would ask for huge pages, and clearing one stalls every request for a millisecond.
+        large = size > _BUFFER_BYTES
+        room = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE)) if large else _room(size)
+    return note, await _fill(link, room[:size])
 
 
 async def _receive_body(link: socket.socket, most: int) -> memoryview:
