@@ -4,6 +4,7 @@ python -m benchmarks.wide [--rows 1000 100000 1000000] [--features 10 200] [--on
 """
 
 import argparse
+import io
 import subprocess
 import tempfile
 import time
@@ -11,13 +12,14 @@ from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
+import httpx
 import orjson
 import polars as pl
 from tauserve_client import Client
 
 from benchmarks.shapes import as_parquet, campaign
 from models.learners.catalog import LEARNERS
-from service.serving.tables import ARROW
+from service.serving.tables import ARROW, PARQUET
 from tests.server import COMMAND, KEY, Server
 
 PRICES = {"price": 100, "cost": 3}
@@ -57,15 +59,21 @@ def arrow_bodies(users: pl.DataFrame) -> list[bytes]:
     return [part.write_ipc_stream(None).getvalue() for part in users.iter_slices(ARROW_ROWS)]
 
 
+def post(server: Server, path: str, body: bytes, media_type: str, query: dict) -> httpx.Response:
+    """As a file: httpx takes time that grows with the square of one long string."""
+    headers = {"Content-Type": media_type}
+    return server.post(
+        path, params=query, content=io.BytesIO(body), headers=headers
+    ).raise_for_status()
+
+
 def post_all(server: Server, bodies: list[bytes], media_type: str, **query) -> None:
     for body in bodies:
-        server.post(
-            "/decide", params=query, content=body, headers={"Content-Type": media_type}
-        ).raise_for_status()
+        post(server, "/decide", body, media_type, query)
 
 
 def upload(server: Server, body: bytes) -> str:
-    return server.ok("POST", "/datasets?filename=campaign.parquet", content=body)["id"]
+    return post(server, "/datasets", body, PARQUET, {"filename": "campaign.parquet"}).json()["id"]
 
 
 def scorers(server: Server, sizes: list[int], widths: list[int]) -> None:

@@ -1,6 +1,7 @@
 """The two clients. Each only performs the steps that the operations ask for."""
 
 import asyncio
+import io
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -41,8 +42,8 @@ def _request(http: httpx.Client | httpx.AsyncClient, step: Exchange, content: An
     )
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+def _chunks(source: Path | bytes) -> Iterator[bytes]:
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
         while chunk := file.read(_CHUNK):
             yield chunk
 
@@ -118,7 +119,8 @@ class Client(Deciding, Managing, Blocking):
             raise _late() from None
 
     def _exchange(self, step: Exchange) -> httpx.Response:
-        content = _chunks(step.content) if isinstance(step.content, Path) else step.content
+        # Given one long string, httpx copies what is left of it after each write to the socket.
+        content = None if step.content is None else _chunks(step.content)
         response = self._http.send(_request(self._http, step, content), stream=True)
         try:
             if step.save_to and response.is_success:

@@ -96,8 +96,9 @@ class Patience:
         content, headers = call.file, dict(call.headers)
         if call.body is not None:
             content, headers["Content-Type"] = as_json(call.body), "application/json"
-        elif isinstance(content, Path):
-            headers["Content-Length"] = str(content.stat().st_size)
+        if content is not None:
+            size = content.stat().st_size if isinstance(content, Path) else len(content)
+            headers["Content-Length"] = str(size)
         left = max(ends - time.monotonic(), 1e-6)
         return Exchange(
             call.method,
