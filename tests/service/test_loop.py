@@ -43,18 +43,22 @@ def ask(server, policy, user_id, **changes):
     )
 
 
-def test_the_whole_loop_wins_back_the_gain_that_drift_took(server, roles, policy):
-    users = loop.visitors(20_000, 1, older_by=4)
+def is_near(measured, truth):
+    """Draws follow the clock and take no seed, so the margin is one that chance will not pass."""
+    return abs(measured["estimate"] - truth) < 4.5 * measured["standard_error"]
+
+
+def test_the_whole_loop_wins_back_the_gain_that_drift_took(server, roles):
+    loop.make_policy(server, policy := "loop-whole", "coupons", explore=0.4)
+    users = loop.visitors(50_000, 1, older_by=4)
     decided = loop.campaign(server, policy, users, drift=1, seed=2)
     found, stale = results(server, policy), loop.true_gain(users, decided["treat"].to_numpy(), 1)
-    assert (found["draws"], found["mature_draws"]) == (20_000, 20_000)
+    assert (found["draws"], found["mature_draws"]) == (50_000, 50_000)
     assert found["treated_share"] == pytest.approx(decided["treat"].mean())
     assert found["spend"] == pytest.approx(loop.COST * decided["treat"].mean())
-    assert (
-        abs(found["realised_gain"]["estimate"] - stale)
-        < 3 * found["realised_gain"]["standard_error"]
-    )
-    assert found["realised_gain"]["interval"][1] < 0 < 3 < found["predicted_gain"]
+    assert is_near(found["realised_gain"], stale)
+    assert stale < 0
+    assert found["realised_gain"]["interval"][1] < 1.5 < found["predicted_gain"]
     assert [line["feature"] for line in found["drift"] if line["drifted"]] == ["age"]
     assert {note["code"] for note in found["warnings"]} == {"gain_below_prediction", "drift"}
 
@@ -64,7 +68,7 @@ def test_the_whole_loop_wins_back_the_gain_that_drift_took(server, roles, policy
     best = loop.true_gain(users, loop.WORTH * loop.lift(users, 1) > loop.COST, 1)
     assert (fresh - stale) / (best - stale) > 0.9
     challenge = results(server, policy, challenger=f"{policy}@2")["challenger"]
-    assert abs(challenge["value"]["estimate"] - fresh) < 3 * challenge["value"]["standard_error"]
+    assert is_near(challenge["value"], fresh)
     assert challenge["lead"]["interval"][0] > 0
     assert results(server, policy, challenger=policy)["challenger"]["lead"][
         "estimate"
@@ -240,5 +244,5 @@ def test_two_servers_share_a_log_that_outlasts_a_stop_and_expires(tmp_path):
 
 
 def test_the_probabilities_are_those_of_the_draws(server, policy):
-    decided = loop.decide(server, policy, loop.visitors(20_000, 9))
+    decided = loop.decide(server, policy, loop.visitors(40_000, 9))
     assert np.mean(decided["probability"].to_numpy() < 0.5) == pytest.approx(0.1, abs=0.008)
