@@ -7,7 +7,7 @@ scale for each column. Each B is of rank one plus a diagonal, and each arm has i
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
@@ -44,46 +44,51 @@ class Covariance:
 
     def radial(self, q: int, a: Floats, b: Floats) -> Floats:
         a, b = a * self.scale[q], b * self.scale[q]
-        exponent = a @ b.T
-        exponent -= np.sum(a**2, axis=1)[:, None] / 2
-        exponent -= np.sum(b**2, axis=1) / 2
+        # The squared lengths go in as two more columns, which spares two passes over the result.
+        left = np.column_stack([a, -np.sum(a**2, axis=1) / 2, np.ones(len(a))])
+        exponent = left @ np.vstack([b.T, np.ones(len(b)), -np.sum(b**2, axis=1) / 2])
         return np.asarray(np.exp(np.clip(exponent, -100, 0, out=exponent), out=exponent))
 
+    def by_arms(self, q: int, a: Ints, b: Ints) -> Floats:
+        return self.between_arms(q).take(b, axis=1).take(a, axis=0)
+
     def between(self, a: Floats, arm_a: Ints, b: Floats, arm_b: Ints) -> Floats:
-        parts = [
-            self.between_arms(q)[arm_a][:, arm_b] * self.radial(q, a, b) for q in range(_KERNELS)
-        ]
-        return np.asarray(np.sum(parts, axis=0))
+        total = np.zeros((len(a), len(b)))
+        for q in range(_KERNELS):
+            part = self.radial(q, a, b)
+            part *= self.by_arms(q, arm_a, arm_b)
+            total += part
+        return total
 
 
 def surprisal(theta: Floats, z: Floats, arm: Ints, y: Floats, arms: int) -> tuple[float, Floats]:
     """Minus the log marginal likelihood, and its gradient."""
     covariance, member = Covariance.unpack(theta, arms), np.eye(arms)[arm]
     radials = [covariance.radial(q, z, z) for q in range(_KERNELS)]
-    parts = [member @ covariance.between_arms(q) @ member.T * k for q, k in enumerate(radials)]
-    matrix = parts[0] + parts[1]
-    matrix.flat[:: len(y) + 1] += covariance.noise[arm] + 1e-6
-    root = np.linalg.cholesky(matrix)
-    lower, _ = lapack.dpotri(root, lower=True)
-    inverse = lower + np.tril(lower, -1).T
-    alpha = inverse @ y
-    slope = (inverse - np.outer(alpha, alpha)) / 2
-    by_arm = np.stack([member.T @ (slope * k) @ member for k in radials])
-    by_scale = []
-    for q, part in enumerate(parts):
-        pull, scaled = slope * part, z * covariance.scale[q]
-        by_scale.append(
-            2 * np.sum(scaled * (pull @ scaled - pull.sum(axis=1)[:, None] * scaled), 0)
-        )
+    parts = [covariance.by_arms(q, arm, arm) for q in range(_KERNELS)]
+    for part, radial in zip(parts, radials, strict=True):
+        part *= radial
+    matrix, diagonal = parts[0] + parts[1], np.diag_indices(len(y))
+    matrix[diagonal] += covariance.noise[arm] + 1e-6
+    # Transposed, it is in LAPACK's order, and all that follows is done in place on one triangle.
+    root = np.linalg.cholesky(matrix).T
+    alpha = lapack.dpotrs(root, y)[0]
+    value = y @ alpha / 2 + np.log(root[diagonal]).sum()
+    slope = blas.dsyr(-1.0, alpha, a=lapack.dpotri(root, overwrite_c=True)[0], overwrite_a=True).T
+    slope[diagonal] /= 2
+    by_arm, by_scale = np.empty((_KERNELS, arms, arms)), np.empty(covariance.scale.shape)
+    for q, (part, radial) in enumerate(zip(parts, radials, strict=True)):
+        by_arm[q] = member.T @ np.multiply(radial, slope, out=radial) @ member
+        pull, scaled = np.multiply(part, slope, out=part), z * covariance.scale[q]
+        touching = pull.sum(axis=0) + pull.sum(axis=1)
+        by_scale[q] = 2 * np.sum(scaled * (pull @ scaled), axis=0) - touching @ scaled**2
     gradient = [
-        2 * np.einsum("qab,qb->qa", by_arm, covariance.shared),
+        np.einsum("qab,qb->qa", by_arm + by_arm.mT, covariance.shared),
         np.einsum("qaa->qa", by_arm) * covariance.own,
-        (np.diag(slope) @ member) * covariance.noise,
-        np.array(by_scale),
+        (slope[diagonal] @ member) * covariance.noise,
+        by_scale,
     ]
-    return y @ alpha / 2 + np.log(np.diag(root)).sum(), np.concatenate(
-        [g.ravel() for g in gradient]
-    )
+    return value, np.concatenate([g.ravel() for g in gradient])
 
 
 def _fit_covariance(z: Floats, arm: Ints, y: Floats, arms: int, inputs: int) -> Covariance:
