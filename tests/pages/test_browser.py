@@ -305,6 +305,8 @@ def test_a_viewer_reads_every_page_on_a_phone_until_the_key_is_revoked(page, sit
     expect(page.locator("main")).to_contain_text("Your key can only read")
     type_prices(page)
     expect(page.locator("#preview")).to_contain_text("Who gets what")
+    # The tuner leaves for the sign-in by itself when a preview is refused, which breaks a reload.
+    page.goto("/")
     site.ok("DELETE", f"/keys/{made['id']}")
     eventually(lambda: "sign-in" in page.reload().url)
     expect(page.get_by_label("Your key")).to_be_visible()

@@ -115,8 +115,7 @@ def test_a_cancelled_jobs_fits_stop_on_the_workers(dask, server, dataset):
     eventually(lambda: not is_busy(dask), 60)
 
 
-@pytest.mark.single_machine
-def test_with_no_scheduler_a_job_fails_with_that_cause(tmp_path):
+def test_with_no_scheduler_a_job_fails_with_that_cause(dask, tmp_path):
     with Server(tmp_path, dask=f"nowhere://127.0.0.1:{free_port()}") as server:
         job = server.finish(
             server.ok("POST", "/jobs", json=shop_spec(server.upload(shop_table(20)), "m"))

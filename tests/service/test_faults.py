@@ -67,11 +67,9 @@ def test_an_upload_with_no_room_is_named_and_leaves_nothing(tmp_path):
         server.upload(shop_table(20))
 
 
-@pytest.mark.single_machine
-def test_decisions_go_on_while_a_job_trains(tmp_path):
+def test_decisions_go_on_while_a_job_trains(postgres, tmp_path):
     assert survived(training(tmp_path, 2_000))["requests"] > 100
 
 
-@pytest.mark.single_machine
-def test_a_short_soak(tmp_path):
+def test_a_short_soak(postgres, tmp_path):
     assert survived(soak(tmp_path, 5))["requests"] > 100

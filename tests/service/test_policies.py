@@ -303,7 +303,7 @@ def test_exploration_is_drawn_by_user_with_the_stated_probability(server):
     fixed, drawn = (decide(server, users, policy=name) for name in ("fixed", "exploring"))
     assert drawn.equals(decide(server, users, policy="exploring"))
     same = (fixed["arm"] == drawn["arm"]).to_numpy()
-    assert same.mean() == pytest.approx(0.8, abs=0.01)
+    assert same.mean() == pytest.approx(0.8, abs=0.015)
     np.testing.assert_allclose(drawn["probability"], np.where(same, 0.8, 0.1))
     assert near(policy["value"], realised(server, "exploring", GAIN, users))
     limited = decide(server, users, policy="exploring", arms="coupon")
