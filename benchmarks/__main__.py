@@ -11,6 +11,7 @@ from pathlib import Path
 COMMANDS = {
     "serving": "serving --seconds 8",
     "batches": "batches",
+    "database": "database",
     "wide": "wide",
     "scaling": "scaling",
     "networks": "networks",

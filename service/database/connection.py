@@ -58,7 +58,7 @@ class Database:
         self._outage: BaseException | None = None
         self._probing = threading.Lock()
 
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
         """During an outage one thread at a time tries again, and the others fail at once.
 
         Else every thread would soon be waiting, and work that needs no database would get none.
@@ -82,12 +82,16 @@ class Database:
 
     def read(self) -> Connection:
         """Each statement sees whatever was committed before it."""
-        return self._connect()
+        connection = self.connect()
+        # That spares PostgreSQL two round trips. Our SQLite connections begin nothing unasked.
+        if not self.is_sqlite:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+        return connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """Every statement sees the same moment. Writers are not held up."""
-        with self._connect() as connection:
+        with self.connect() as connection:
             connection.exec_driver_sql(
                 "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             )
@@ -95,7 +99,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._connect() as connection, connection.begin():
+        with self.connect() as connection, connection.begin():
             if self.is_sqlite:
                 # Else a transaction that reads first fails at once if another has written.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")

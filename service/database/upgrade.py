@@ -18,7 +18,7 @@ def upgrade(database: Database, revision: str = "head") -> None:
     """Processes that start together take turns, and all but the first find nothing to do."""
     config = Config()
     config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
-    with database.read() as connection:
+    with database.connect() as connection:
         try:
             if database.is_sqlite:
                 # With these on, altering a table would empty the tables that refer to it.

@@ -22,12 +22,22 @@ class UserCache:
         self._refreshing = asyncio.Lock()
         # Threads of its own: a database that freezes must not hold those that score batches.
         self._readers = ThreadPoolExecutor(_READERS, "users")
+        self._gathered: list[str] = []
+        self._reading: asyncio.Task[dict[str, Features]]
 
     async def one(self, user_id: str) -> Features | None:
         if (features := self._recent.get(user_id)) is None:
-            return (await self.many([user_id])).get(user_id)
+            # Requests that arrive in one turn of the loop share a query, and none waits for more.
+            if not self._gathered:
+                self._reading = asyncio.create_task(self._read_gathered())
+            self._gathered.append(user_id)
+            return (await asyncio.shield(self._reading)).get(user_id)
         self._recent.move_to_end(user_id)
         return features
+
+    async def _read_gathered(self) -> dict[str, Features]:
+        ids, self._gathered = self._gathered, []
+        return await self.many(ids)
 
     async def many(self, ids: Iterable[str]) -> dict[str, Features]:
         """Those of them that are stored."""

@@ -58,6 +58,22 @@ def test_a_disagreement_of_tables_and_migrations_would_be_seen(database, change)
     assert len(differences(database)) == 1
 
 
+def test_a_failed_write_is_undone_on_a_connection_that_has_read(database):
+    with database.read() as connection:
+        driver = connection.connection.driver_connection
+
+    def fail():
+        with database.write() as connection:
+            assert connection.connection.driver_connection is driver
+            connection.exec_driver_sql("INSERT INTO counters VALUES ('spare', 1)")
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    with database.read() as connection:
+        assert not connection.exec_driver_sql("SELECT 1 FROM counters WHERE name = 'spare'").all()
+
+
 def test_processes_that_start_together_build_the_database_once(unstarted):
     code = "import sys; from service.database.upgrade import *\n"
     code += "print(flush=True); input(); upgrade(Database(sys.argv[1]))"

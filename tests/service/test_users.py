@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import polars as pl
@@ -54,6 +55,22 @@ def test_an_import_keeps_types_and_replaces_what_was_cached(server, shop):
     )
     by_number = server.ok("POST", "/effect", json={"model": shop, "user_id": 7})
     assert by_number["effects"] == effect(server, user_id="7")
+
+
+def test_users_looked_up_at_once_each_get_their_own_answer(server, shop):
+    segments = {f"crowd {n}": ("loyal", "persuadable", None)[n % 3] for n in range(600)}
+    rows = [(user, segment, 30) for user, segment in segments.items() if segment]
+    table = pl.DataFrame(rows, ["id", "segment", "age"], orient="row")
+    server.run("/users/import", dataset=server.upload(table), id_column="id")
+    expected = {s: effect(server, **{"x.segment": s, "x.age": 30}) for s in table["segment"][:2]}
+
+    def ask(user):
+        answer = server.get("/effect", params={"model": shop, "user_id": user}).json()
+        return answer.get("effects") or answer["code"]
+
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(ask, segments))
+    assert answers == [expected.get(segment, "unknown_user") for segment in segments.values()]
 
 
 def test_bad_users_are_refused(server):
