@@ -28,10 +28,12 @@ lint: $(VENV)/.development
 check: lint test
 
 # The peers go in an environment of their own, so that the product cannot come to lean on them.
+# They come after the lock, since MLflow needs an older PyArrow than it holds.
 benchmark-setup:
 	$(PYTHON) -m venv .venv-benchmarks
 	.venv-benchmarks/bin/pip install --quiet --constraint requirements.lock \
-		--editable '.[benchmarks]' --editable client
+		--editable '.[dev]' --editable client
+	.venv-benchmarks/bin/pip install --quiet --editable '.[benchmarks]'
 
 # Needs uv. One lock serves every Python and platform, and holds no addresses.
 lock:
