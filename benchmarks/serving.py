@@ -227,10 +227,9 @@ def main() -> None:
                 ],
                 warm=False,
             )
-            ids = np.random.default_rng(1).permutation(USERS)[: USERS // 2]
+            ids = np.random.default_rng(1).permutation(USERS)[:RECENT_USERS]
             stored = [f"/decide?model=default&user_id={user}&{urlencode(PRICES)}" for user in ids]
-            measure("tauserve, recent users", server.port, stored[:RECENT_USERS])
-            measure("tauserve, cold users", server.port, stored[RECENT_USERS:], warm=False)
+            measure("tauserve, recent users", server.port, stored)
     peers = [label for label in results if not label.startswith("tauserve")]
     print("| Server | Requests/s | p99, ms |", *(f"× {label} |" for label in peers))
     for label, (rate, p99) in results.items():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.arrays import Floats, Ints, kernel
+from models.arrays import Array, Floats, Ints, kernel
 
 INELIGIBLE = np.inf  # as an arm's cost
 
@@ -55,12 +55,12 @@ def best_doses(
 
 @kernel
 def policy_arms(
-    outputs: Floats, eligible: Floats, explore: float, chance: Floats
+    outputs: Floats, eligible: Floats, explore: float, draws: Array
 ) -> tuple[Ints, Floats, Floats]:
     """Each row's arm, its gain (for the control, the best treated arm's), and all the chances.
 
     A row of `outputs` is a preference for each arm, then each treated arm's effect and its gain.
-    A row of `chance` is two uniform draws: whether to explore, and which arm.
+    `draws` has two uniform 64-bit words for each row: whether to explore, and which arm.
     """
     rows, arms = len(outputs), eligible.shape[1]
     chosen, gains = np.zeros(rows, np.int64), np.full(rows, -np.inf)
@@ -75,8 +75,8 @@ def policy_arms(
                 if outputs[row, k] > outputs[row, preferred]:
                     preferred = k
         arm = preferred
-        if chance[row, 0] < explore:
-            arm, skips = 0, min(int(chance[row, 1] * options), options - 1)
+        if draws[2 * row] / 2.0**64 < explore:
+            arm, skips = 0, min(int(draws[2 * row + 1] / 2.0**64 * options), options - 1)
             while skips:
                 arm += 1
                 skips -= mine[arm] != 0
@@ -91,4 +91,4 @@ def policy_arms(
 def warm_up() -> None:
     best_arms(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros((1, 3)), 0.0, 1.0)
     best_doses(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros(1, np.int64), np.arange(2), np.zeros(2))
-    policy_arms(np.zeros((1, 4)), np.ones((1, 2)), 0.0, np.zeros((1, 2)))
+    policy_arms(np.zeros((1, 4)), np.ones((1, 2)), 0.0, np.frombuffer(bytes(16), np.uint64))

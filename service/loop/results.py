@@ -61,8 +61,10 @@ class _Challenger:
         for error in encoded.errors.values():
             raise error
         allowed = (draws.chances > 0) @ self.to_live.T * card.eligible
-        outputs, never = self.served.program(encoded.x), np.ones((len(allowed), 2))
-        return np.asarray(policy_arms(outputs, allowed, card.explore, never)[2] @ self.to_live)
+        # The chances are the same whatever is drawn.
+        outputs, words = self.served.program(encoded.x), bytes(16 * len(allowed))
+        _, _, chances = policy_arms(outputs, allowed, card.explore, np.frombuffer(words, np.uint64))
+        return np.asarray(chances @ self.to_live)
 
 
 class _Tally:

@@ -171,8 +171,8 @@ class PolicyDecisions:
             else os.urandom(16)
             for user in users
         ]
-        chance = np.frombuffer(b"".join(draws), "<u8").reshape(-1, 2) / 2.0**64
-        option, gain, chances = policy_arms(outputs, np.array(terms), card.explore, chance)
+        words = np.frombuffer(b"".join(draws), np.uint64)
+        option, gain, chances = policy_arms(outputs, np.array(terms), card.explore, words)
         effects, gains = outputs[:, options : 2 * options - 1], outputs[:, 2 * options - 1 :]
         if self.offer.doses:
             effects, gains = effects.copy(), gains.copy()

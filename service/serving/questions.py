@@ -112,6 +112,7 @@ class Profit(Prices, Choice):
 
 
 Asked = EffectQuestion | DecideQuestion | PolicyQuestion
+_BUILT_INTO_POLICIES = frozenset(DecideQuestion.model_fields.keys() - PolicyQuestion.model_fields)
 
 
 def read_question(path: str, fields: object) -> Asked:
@@ -120,9 +121,7 @@ def read_question(path: str, fields: object) -> Asked:
     if path == "/effect":
         return EffectQuestion.model_validate(fields)
     if isinstance(fields, dict) and "policy" in fields:
-        if fixed := fields.keys() & (
-            DecideQuestion.model_fields.keys() - PolicyQuestion.model_fields
-        ):
+        if fixed := _BUILT_INTO_POLICIES.intersection(fields):
             detail = f"A policy has its own model and prices. Leave out {listed(sorted(fixed))}."
             raise InputError("invalid_request", detail)
         return PolicyQuestion.model_validate(fields)
