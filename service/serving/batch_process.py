@@ -14,6 +14,7 @@ import pickle
 import signal
 import socket
 import struct
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -21,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from service.errors import Problem, as_problem
-from service.http.freshness import all_of, keep_fresh
+from service.http.freshness import keep_fresh
 from service.http.responses import BYTES_PER_TURN
 from service.installation import open_installation
 from service.logs import configure_logs
@@ -82,8 +83,8 @@ async def _receive_body(link: socket.socket, most: int) -> memoryview:
 class BatchProcess:
     def __init__(self, settings: Settings, decision_log: DecisionLog) -> None:
         self._settings, self._log = settings, decision_log
-        # Counts the changes made through this process, which the next batch must show.
-        self._changes = 0
+        # The last change made through this process, which the next batch must show.
+        self._changed_at = 0.0
 
     def start(self) -> None:
         self._door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -102,7 +103,7 @@ class BatchProcess:
         self._process.join()
 
     async def note_change(self) -> None:
-        self._changes += 1
+        self._changed_at = time.monotonic()
 
     async def revive(self) -> None:
         if not self._process.is_alive():
@@ -121,7 +122,7 @@ class BatchProcess:
                         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
                     socket.send_fds(self._door, [b"."], [theirs.fileno()])
                 link.setblocking(False)
-                await _send(link, (order, self._changes, most))
+                await _send(link, (order, self._changed_at, most))
                 async for chunk in chunks:
                     await _send(link, True, chunk)
                 await _send(link, False)
@@ -148,18 +149,27 @@ class BatchProcess:
 async def _serve(settings: Settings, door: socket.socket) -> None:
     installation = open_installation(settings)
     catalog, users = Catalog(installation), UserCache(installation)
-    refresh, changes_seen = all_of([users.refresh, catalog.refresh]), 0
+    # On the monotonic clock, which all of a machine's processes share.
+    fresh_as_of = 0.0
+
+    async def refresh() -> None:
+        nonlocal fresh_as_of
+        started = time.monotonic()
+        await users.refresh()
+        await catalog.refresh()
+        fresh_as_of = max(fresh_as_of, started)
+
     tasks = {asyncio.create_task(keep_fresh(refresh))}
 
     async def answer(link: socket.socket) -> None:
-        nonlocal changes_seen
-        (order, changes, most), _ = await _receive(link)
+        nonlocal fresh_as_of
+        (order, changed_at, most), _ = await _receive(link)
         body = await _receive_body(link, most)
-        if changes > changes_seen:
+        if changed_at > fresh_as_of:
             # If the database is away, what is loaded serves on, as it does for single requests.
             with suppress(Exception):
                 await asyncio.wait_for(asyncio.shield(refresh()), 2)
-            changes_seen = changes
+            fresh_as_of = max(fresh_as_of, changed_at)
         draws: list[Draw] = []
         try:
             reply = await Desk(catalog, users, draws.append).from_body(order, body)

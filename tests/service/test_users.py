@@ -29,6 +29,14 @@ def test_writes_show_at_once_and_the_request_wins(server, shop):
     assert_problem(server.get("/users/a/b 1"), 404, "unknown_user")
 
 
+def test_a_write_shows_at_once_in_a_large_batch(server, shop):
+    batch = {"model": shop, "rows": [{"user_id": "changing"}] * 300}
+    for segment in ["loyal", "persuadable"] * 4:
+        expected = effect(server, **{"x.segment": segment, "x.age": 30})
+        server.ok("PUT", "/users/changing", json={"features": {"segment": segment, "age": 30}})
+        assert server.ok("POST", "/effect", json=batch)["results"][-1]["effects"] == expected
+
+
 def test_an_import_keeps_types_and_replaces_what_was_cached(server, shop):
     server.ok("PUT", "/users/7", json={"features": {"segment": "sleeping", "age": 30}})
     before = effect(server, user_id=7)
