@@ -19,7 +19,7 @@ from benchmarks.wide import TERMS, arrow_bodies, post_all, upload
 from service.database.tables import draws
 from service.serving.tables import ARROW
 from tests.backends import Postgres
-from tests.server import Server
+from tests.server import Server, eventually
 
 FEATURES = 20
 
@@ -35,10 +35,8 @@ def rates(folder: Path, **settings) -> tuple[float, float]:
     with Server(folder, "--no-jobs", **settings) as server:
         bodies, start = arrow_bodies(users), time.perf_counter()
         post_all(server, bodies, ARROW, policy="p")
-        while (
-            f"tauserve_logged_decisions_total {float(USERS):g}" not in server.get("/metrics").text
-        ):
-            time.sleep(0.2)
+        all_logged = f"tauserve_logged_decisions_total {float(USERS):g}"
+        eventually(lambda: all_logged in server.get("/metrics").text, 600)
         logging = USERS / (time.perf_counter() - start)
         with server.database() as connection:
             assert connection.scalar(select(func.count()).select_from(draws)) == USERS
