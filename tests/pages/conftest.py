@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import contextmanager
 
 import polars as pl
 import pytest
@@ -47,21 +48,39 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture
-def page(browser, site):
-    """Signed in as the admin. A script's error or a breach of the CSP fails the test."""
-    context = browser.new_context(base_url=str(site.base_url))
+@contextmanager
+def watched_page(browser, home, **options):
+    """A script's error, a breach of the CSP or a request outside `home` fails the test."""
+    context = browser.new_context(**options)
     context.set_default_timeout(60_000)
     page, faults = context.new_page(), []
+
+    def logged(message):
+        if message.type == "error" and "responded with a status of 4" not in message.text:
+            faults.append(f"{message.text} ({message.location['url']})")
+
     page.on("pageerror", lambda error: faults.append(error.message))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("console", logged)
     page.on("dialog", lambda dialog: dialog.accept())
-    ours = (str(site.base_url), "file:")
-    page.on("request", lambda asked: asked.url.startswith(ours) or faults.append(asked.url))
-    sign_in(page, KEY)
+    page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
     yield page
     context.close()
-    assert [fault for fault in faults if "responded with a status of 4" not in fault] == []
+    assert faults == []
+
+
+@pytest.fixture
+def page(browser, site):
+    """Signed in as the admin."""
+    with watched_page(browser, str(site.base_url), base_url=str(site.base_url)) as page:
+        sign_in(page, KEY)
+        yield page
+
+
+@pytest.fixture
+def offline_page(browser):
+    """Someone else's browser: no network, no session and nothing in its cache."""
+    with watched_page(browser, "file:", offline=True) as page:
+        yield page
 
 
 def sign_in(page, key):

@@ -106,7 +106,9 @@ def test_a_file_becomes_a_policy_that_is_promoted_and_rolled_back(page, site, tm
     eventually(lambda: arm() == AD)
 
 
-def test_the_report_has_the_apis_profit_and_downloads_as_one_file(page, site, model, tmp_path):
+def test_the_report_has_the_apis_profit_and_downloads_as_one_file(
+    page, offline_page, site, model, tmp_path
+):
     page.goto(model)
     expect(page.locator("#money")).to_contain_text("Type what one")
     type_prices(page)
@@ -126,12 +128,11 @@ def test_the_report_has_the_apis_profit_and_downloads_as_one_file(page, site, mo
     page.get_by_label(f"Cost of {AD}, per user").fill("")
     expect(page.locator("#money")).to_contain_text("Type what one")
 
-    page.context.set_offline(True)
-    page.goto(file.as_uri())
-    expect(stat(page, "Profit per user")).to_contain_text(profit)
-    expect(page.locator("tau-chart .plot-container")).to_have_count(5)
-    expect(page.locator(".legendtext", has_text=AD)).to_have_count(5)
-    assert_text_stayed_text(page)
+    offline_page.goto(file.as_uri())
+    expect(stat(offline_page, "Profit per user")).to_contain_text(profit)
+    expect(offline_page.locator("tau-chart .plot-container")).to_have_count(5)
+    expect(offline_page.locator(".legendtext", has_text=AD)).to_have_count(5)
+    assert_text_stayed_text(offline_page)
 
 
 def test_the_tuner_previews_what_it_saves_and_explains_an_impossible_limit(page, site, model):
