@@ -33,6 +33,9 @@ def _reaching_store() -> Iterator[None]:
     except FileNotFoundError as error:
         detail = "A stored file, or its bucket, is not there. Check TAUSERVE_STORAGE_URL."
         raise Problem(503, "missing_file", detail) from error
+    except PermissionError as error:
+        detail = "The file store refused access. Check the server's credentials and their rights."
+        raise Problem(503, "storage_unavailable", detail) from error
     except Exception as error:
         # Each store's library has a family of errors of its own.
         if is_disk_full(error):

@@ -166,6 +166,11 @@ class Bucket:
         listing = httpx.get(f"{self.endpoint}/campaigns?list-type=2", trust_env=False).text
         return {part.split("<")[0] for part in listing.split("<Key>tauserve/")[1:]}
 
+    def refuse_keys(self):
+        """From now on the mock checks them, and it knows none."""
+        options = {"content": "0", "headers": {"Content-Type": "text/plain"}, "trust_env": False}
+        httpx.post(f"{self.endpoint}/moto-api/reset-auth", **options).raise_for_status()
+
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()

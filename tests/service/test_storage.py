@@ -33,6 +33,9 @@ def test_files_live_in_a_bucket_and_decisions_outlast_it(tmp_path):
             server.ok("DELETE", f"/datasets/{scores}")
             assert {name.split(".")[1] for name in bucket.names()} == {"parquet", "held_out"}
             assert (len(bucket.names()), (tmp_path / "data/files").exists()) == (2, False)
+            bucket.refuse_keys()
+            refused = server.post("/datasets?filename=a.csv", content="a\n1\n")
+            assert_problem(refused, 503, "storage_unavailable", "credentials")
             bucket.process.kill()
             bucket.process.wait()
             for response in (
