@@ -18,12 +18,11 @@ import pyarrow.parquet
 
 from models.encoding.columns import column_type, unnamed
 from models.errors import InputError, listed, shown
-from models.threads import thread_map
 from service.datasets.delimited import DelimitedFile, checked_names
 from service.datasets.options import MAX_ROWS, ReadingOptions, refuse_if_swollen
 from service.datasets.records import json_rows, sheet_rows, write_csv
 from service.datasets.spellings import EMPTY
-from service.datasets.survey import ColumnSurvey, settle
+from service.datasets.survey import ColumnSurvey, read_columns, settle
 from service.errors import Problem
 
 _BATCH_ROWS, _BATCH_CELLS, _BATCH_BYTES = 65_536, 2**24, 2**30
@@ -195,9 +194,7 @@ def _convert_text(file: DelimitedFile, target: Path) -> Summary:
         for cells in _ahead(file.batches()):
             if cells.height:
                 last_cell = next(filter(None, cells.row(-1))).strip()
-            columns = thread_map(
-                lambda pair: pair[0].read(pair[1]), zip(surveys, cells, strict=True)
-            )
+            columns = read_columns(surveys, cells)
             # What a trailing separator, or a table set in from the margin, leaves behind.
             spare = file.unnamed & {survey.name for survey in surveys if survey.viable[0] is EMPTY}
             yield pl.DataFrame([column for column in columns if column.name not in spare])
@@ -247,8 +244,9 @@ def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Sum
 
         def typed(column: pl.Series) -> pl.Series:
             cells = unnamed(column).fill_nan(None) if column.dtype.is_float() else unnamed(column)
-            survey = declared.get(column.name)
-            return survey.read(cells.cast(pl.String)) if survey else cells.alias(column.name)
+            if survey := declared.get(column.name):
+                return read_columns([survey], cells.cast(pl.String).to_frame())[0]
+            return cells.alias(column.name)
 
         def batches() -> Iterator[pl.DataFrame]:
             for batch in file.iter_batches(rows):

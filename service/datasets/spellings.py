@@ -118,7 +118,7 @@ def _moments(cells: pl.Series, *, order: str, timed: bool) -> pl.Series:
 def _serial(cells: pl.Series, *, timed: bool) -> pl.Series:
     """A spreadsheet's count of days. Five digits reach from 1927 to 2173."""
     cells = cells.set(~cells.str.contains(r"^[1-9]\d{4}([.,]\d+(e0)?)?$"), None)
-    days = cells.str.replace(",", ".").cast(pl.Float64) - _SERIAL_OF_1970
+    days = cells.str.replace(",", ".").cast(pl.Float64, strict=False) - _SERIAL_OF_1970
     if not timed:
         return days.set(days % 1 != 0, None).cast(pl.Int32).cast(pl.Date)
     # The fraction is seldom written finely enough to mean less than a second.

@@ -3,14 +3,17 @@
 A reader's own guess is never used: those round 1.5 to 2, and turn postcodes into numbers.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import polars as pl
 
 from models.encoding.columns import unnamed
 from models.errors import InputError, shown
 from models.problem.arms import MAX_ARMS
+from models.threads import thread_map
 from service.datasets.spellings import (
     COMMA,
     CURRENCY,
@@ -58,19 +61,35 @@ _GLANCE = 50
 _LIKELY_SERIALS = (36_526, 51_136)
 
 
-def _misfits(cells: pl.Series, values: pl.Series) -> pl.Series:
+def _misfit_rows(cells: pl.Series, values: pl.Series) -> pl.Series:
     if values.null_count() == cells.null_count():
-        return cells.clear()
-    failed = cells.filter(values.is_null()).drop_nulls()
-    return failed.filter(~failed.str.to_lowercase().is_in(_MISSING))
+        return pl.Series(dtype=pl.UInt32)
+    failed = (values.is_null() & cells.is_not_null()).arg_true()
+    return failed.filter(~cells.gather(failed).str.to_lowercase().is_in(_MISSING))
 
 
 def _are_offers(cells: pl.Series) -> bool:
     """A few much-repeated values such as 10% or $5 are names, most likely of arms."""
-    glance = cells[:_GLANCE].drop_nulls()
-    if not glance.str.contains(f"%|{CURRENCY}").any() or cells.str.contains(r"[.,]\d\d\b").any():
+    marked = cells.str.contains(f"%|{CURRENCY}").sum()
+    if marked <= 0.01 * len(cells) or cells.str.contains(r"[.,]\d\d\b").any():
         return False
     return cells.n_unique() <= min(MAX_ARMS, len(cells) / 10)
+
+
+class _Glance:
+    """Tries a spelling on a few rows of all columns at once, since starting is most of its cost."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._rows = table.sample(min(_GLANCE, table.height), seed=0)
+        self._counts: dict[Spelling, list[int]] = {}
+
+    def misfits(self, column: int, spelling: Spelling) -> int:
+        if spelling not in self._counts:
+            height, width = self._rows.shape
+            cells = pl.concat(map(unnamed, self._rows), rechunk=True).str.strip_chars()
+            rows = _misfit_rows(cells, spelling.read(cells)).to_numpy()
+            self._counts[spelling] = np.bincount(rows // height, minlength=width).tolist()
+        return self._counts[spelling][column]
 
 
 @dataclass
@@ -102,8 +121,11 @@ class ColumnSurvey:
             or conventions.get(s.convention[0], s.convention[1]) == s.convention[1]
         ]
 
-    def read(self, cells: pl.Series) -> pl.Series:
-        """Narrow the spellings by these cells, and convert them by the first that is left."""
+    def read(self, cells: pl.Series, glance: Callable[[Spelling], int]) -> pl.Series:
+        """Narrow the spellings by these cells, and convert them by the first that is left.
+
+        `glance` counts a spelling's misfits in a random sample of the cells.
+        """
         cells, before = unnamed(cells), self.viable
         if before[0] in (WHOLE, PLAIN) and not any(self._rivals_of(before[0])):
             # The usual case: clean numbers need no trimming and no second opinion.
@@ -112,8 +134,6 @@ class ColumnSurvey:
                 self._rows += len(cells)
                 return values.alias(self.name)
         cells = cells.str.strip_chars()
-        if not self.declared and before[0] is EMPTY and _are_offers(cells):
-            before = [TEXT]
         self.viable, readings = [], dict[Spelling, pl.Series]()
         for spelling in before:
             if any(spelling in _IMPLIES.get(fit, ()) for fit in readings) or (
@@ -123,13 +143,15 @@ class ColumnSurvey:
             elif any(fit.type != spelling.type for fit in readings):
                 # No cell is both a number and a date, say.
                 continue
-            elif _misfits(cells[:_GLANCE], spelling.read(cells[:_GLANCE])).is_empty():
+            elif not glance(spelling):
                 values = spelling.read(cells)
-                if _misfits(cells, values).is_empty():
+                if _misfit_rows(cells, values).is_empty():
                     self.viable.append(spelling)
                     readings[spelling] = values
-        if self.viable in ([], [TEXT]) and before != [TEXT]:
-            self._explain(cells, before)
+        if before[0] is EMPTY and self.viable[0] in (POINT, COMMA, TEXT) and _are_offers(cells):
+            self.viable, readings = [TEXT], {TEXT: TEXT.read(cells)}
+        elif self.viable in ([], [TEXT]) and before != [TEXT]:
+            self._explain(cells, before, glance)
         first, *others = readings.values()
         for other in (other for other in others if other.dtype == first.dtype):
             self.ambiguous = self.ambiguous or cells.filter(first != other).first()  # type: ignore[assignment]
@@ -141,13 +163,19 @@ class ColumnSurvey:
     def _rivals_of(self, spelling: Spelling) -> list[Spelling]:
         return [s for s in self.viable if s not in (spelling, TEXT, *_IMPLIES[spelling])]
 
-    def _explain(self, cells: pl.Series, before: Sequence[Spelling]) -> None:
+    def _explain(
+        self, cells: pl.Series, before: Sequence[Spelling], glance: Callable[[Spelling], int]
+    ) -> None:
         """No spelling but text is left: say which cell broke the one that came nearest."""
-        if not self.declared and before[0] is EMPTY and not cells.str.contains(r"\d").any():
+        spellings = [s for s in before if s not in (EMPTY, TEXT)]
+        # Strays are a tenth at most, and those make half of a glance once in 10¹² times.
+        if before[0] is EMPTY and (
+            min(map(glance, spellings)) >= _GLANCE / 2 or not cells.str.contains(r"\d").any()
+        ):
             return
-        tried = ((s, _misfits(cells, s.read(cells))) for s in before if s not in (EMPTY, TEXT))
-        nearest, misfits = min(tried, key=lambda pair: len(pair[1]))
-        row = self._rows + (cells == misfits[0]).arg_true()[0] + 1
+        tried = ((s, _misfit_rows(cells, s.read(cells))) for s in spellings)
+        nearest, rows = min(tried, key=lambda pair: len(pair[1]))
+        misfits, row = cells.gather(rows), self._rows + rows[0] + 1
         fault = f"Column {shown(self.name)} has {shown(misfits[0])} in row {row:,}"
         fault += f", which is not a {nearest.type}"
         if self.declared:
@@ -170,6 +198,13 @@ class ColumnSurvey:
         if self.viable[0].convention is None or self.viable[0].convention[0] != option:
             return set()
         return {s.convention[1] for s in self.viable if s.convention}
+
+
+def read_columns(surveys: Sequence[ColumnSurvey], table: pl.DataFrame) -> list[pl.Series]:
+    glance, columns = _Glance(table), table.get_columns()
+    return thread_map(
+        lambda at: surveys[at].read(columns[at], partial(glance.misfits, at)), range(table.width)
+    )
 
 
 def settle(surveys: Sequence[ColumnSurvey], usual: Mapping[str, str]) -> list[str]:

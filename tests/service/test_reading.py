@@ -215,6 +215,14 @@ def test_offers_and_answers_stay_labels_while_amounts_become_numbers():
     assert not any(column["doubt"] for column in summary.columns)
 
 
+def test_a_file_sorted_by_arm_keeps_its_offers_and_one_stray_sign_makes_none():
+    arms = ["none"] * 100 + ["5%"] * 100
+    ages = [*(20 + n % 10 for n in range(199)), "n%"]
+    table, summary = read("arm,age\n" + "".join(map("{},{}\n".format, arms, ages)))
+    assert table["arm"].to_list() == arms
+    assert "'n%' in row 200" in summary.columns[1]["doubt"]
+
+
 def test_a_stray_word_among_numbers_is_doubted_and_a_type_settles_it():
     text = (
         "a,kids,zip\n"
@@ -261,6 +269,28 @@ rows = st.tuples(
 @given(st.lists(rows, min_size=3, max_size=8), st.sampled_from([",", "\t", "|"]))
 def test_any_clean_table_comes_back_exactly(rows, separator):
     assert read(written(separator, rows=rows))[0].rows() == rows
+
+
+CELLS = ["", "NA", "7", "007", "2.5", "1,234.5", "5%", "$3", "yes", "c1", "x", "2026-01-31"]
+runs = st.lists(st.tuples(st.sampled_from(CELLS), st.sampled_from([1, 5, 60])), max_size=3)
+
+
+@given(
+    st.lists(st.tuples(runs, st.sampled_from(CELLS)), min_size=2, max_size=4), st.integers(0, 99)
+)
+def test_a_columns_reading_depends_on_neither_the_order_of_rows_nor_its_neighbours(shapes, seed):
+    columns = {
+        f"c{at}": [*(cell for cell, times in top for _ in range(times)), *[rest] * 200][:200]
+        for at, (top, rest) in enumerate(shapes)
+    }
+    cells = pl.DataFrame(columns).with_row_index()
+
+    def reading(part):
+        table, summary = read(part.write_csv())
+        doubt = summary.columns[table.columns.index("c1")]["doubt"]
+        return table.sort("index")["c1"].to_list(), bool(doubt)
+
+    assert reading(cells) == reading(cells["index", "c1"].sample(200, shuffle=True, seed=seed))
 
 
 @given(
