@@ -5,7 +5,7 @@ import gzip
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,12 +70,12 @@ def convert(source: Path, options: ReadingOptions, target: Path) -> Summary:
             if ending == ".xlsx"
             else json_rows(source, options)
         )
-        write_csv(rows, plain)
+        floats = write_csv(rows, plain)
         ours = {"filename": plain.name, "encoding": "utf-8", "separator": "comma"}
         header = {"header_line": options.header_line if ending == ".xlsx" else 1}
         file = DelimitedFile(plain, options.model_copy(update={**ours, **header}))
         file.assumed = [*assumed, f"The header is row {file.skipped}."] if ending == ".xlsx" else []
-        return _convert_text(file, target)
+        return _convert_text(file, target, floats)
     except (UnicodeError, *_UNREADABLE) as error:
         remedy = (
             " Give its `encoding`."
@@ -147,12 +147,16 @@ def _type_name(name: str, dtype: pl.DataType) -> str:
         return "other"
 
 
-def _surveys(names: Sequence[str], options: ReadingOptions) -> list[ColumnSurvey]:
+def _surveys(
+    names: Sequence[str], options: ReadingOptions, floats: Collection[int]
+) -> list[ColumnSurvey]:
     if unknown := options.types.keys() - set(names):
         raise InputError(
             "unknown_column", f"`type` names {listed(unknown)}; the file has {listed(names)}."
         )
-    surveys = [ColumnSurvey(name, options.types.get(name)) for name in names]
+    surveys = [
+        ColumnSurvey(name, options.types.get(name), at in floats) for at, name in enumerate(names)
+    ]
     for survey in surveys:
         survey.obey(options.model_dump(include={"decimal", "date_order"}, exclude_none=True))
     return surveys
@@ -186,8 +190,8 @@ def _write_surveyed(
     return summary
 
 
-def _convert_text(file: DelimitedFile, target: Path) -> Summary:
-    surveys, last_cell = _surveys(file.names, file.options), ""
+def _convert_text(file: DelimitedFile, target: Path, floats: Collection[int] = ()) -> Summary:
+    surveys, last_cell = _surveys(file.names, file.options, floats), ""
 
     def batches() -> Iterator[pl.DataFrame]:
         nonlocal last_cell
@@ -240,7 +244,12 @@ def _convert_parquet(source: Path, options: ReadingOptions, target: Path) -> Sum
         )
         rows = min(_BATCH_ROWS, _BATCH_CELLS // max(about.num_columns, 1))
         _refuse_repeated_text(source, file, rows)
-        declared = {survey.name: survey for survey in _surveys(names, options) if survey.declared}
+        floats = {
+            at
+            for at, stored in enumerate(file.schema_arrow.types)
+            if pa.types.is_floating(stored) or pa.types.is_decimal(stored)
+        }
+        declared = {one.name: one for one in _surveys(names, options, floats) if one.declared}
 
         def typed(column: pl.Series) -> pl.Series:
             cells = unnamed(column).fill_nan(None) if column.dtype.is_float() else unnamed(column)

@@ -5,9 +5,10 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, time
-from itertools import chain, islice
+from decimal import Decimal, InvalidOperation
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,26 +22,31 @@ from service.datasets.delimited import (
 )
 from service.datasets.options import ReadingOptions, refuse_if_swollen
 
-_HEAD_ROWS = 200
+_HEAD_ROWS, _BATCH_ROWS = 200, 100
 _PADDED = re.compile(r"00+")
+# Unlike orjson, it takes the NaN that Python writes, and rounds no long id. A Decimal is quicker
+# than a float to make and to write, and keeps the digits as they were typed.
+_parse = json.JSONDecoder(parse_float=Decimal).decode
 
 
 def _as_text(value: object) -> object:
-    if isinstance(value, float):
-        # The exponent keeps 1.234 from being taken for 1,234.
-        return repr(value) if "e" in repr(value) or "n" in repr(value) else f"{value!r}e0"
     if isinstance(value, datetime) and value.time() == time():
         return value.date()
-    return (
-        json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        if isinstance(value, dict | list)
-        else value
-    )
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=float)
+    return value
 
 
-def write_csv(rows: Iterable[Sequence[object]], target: Path) -> None:
+def write_csv(rows: Iterator[Sequence[object]], target: Path) -> set[int]:
+    """Gives the positions of the columns that held floats, whose point is never a group's mark."""
+    floats = set[int]()
     with target.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_as_text, row) for row in rows)
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            columns = [set(map(type, cells)) for cells in zip_longest(*batch)]
+            floats.update(at for at, types in enumerate(columns) if types & {float, Decimal})
+            is_plain = set().union(*columns).isdisjoint({datetime, dict, list})
+            csv.writer(file).writerows(batch if is_plain else (map(_as_text, r) for r in batch))
+    return floats
 
 
 def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object]]:
@@ -53,9 +59,8 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
                     raise row_too_long(f"Line {number:,}")
                 try:
                     if line.strip():
-                        # Unlike orjson, it takes the NaN that Python writes, and rounds no long id.
-                        yield {**json.loads(line)}
-                except (ValueError, TypeError, RecursionError):
+                        yield {**_parse(line)}
+                except (ValueError, TypeError, RecursionError, InvalidOperation):
                     detail = f"Line {number:,} is not one JSON object: {shown(line)}. Correct it."
                     raise InputError("unreadable_file", detail) from None
 
@@ -65,7 +70,7 @@ def json_rows(source: Path, options: ReadingOptions) -> Iterator[Sequence[object
             names |= dict.fromkeys(record)
             checked_names([*names])
     yield [*names]
-    yield from ([record.get(name) for name in names] for record in records())
+    yield from ([*map(record.get, names)] for record in records())
 
 
 def sheet_rows(

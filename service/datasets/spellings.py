@@ -1,7 +1,7 @@
 """The ways in which numbers, booleans and dates are written. Each gives null for any other cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
@@ -74,6 +74,13 @@ def _formatted(cells: pl.Series, *, point: str, group: str) -> pl.Series:
     return _plain(plain).set(~bare.str.contains(f"^[+-]?{digits}$"), None)
 
 
+def _either(cells: pl.Series) -> pl.Series:
+    """Each cell by the decimal mark that fits it. One that both fit, as 1,234, is null."""
+    point, comma = POINT.read(cells), COMMA.read(cells)
+    formatted = point.fill_null(comma).set((point != comma).fill_null(False), None)
+    return _plain(cells).fill_null(formatted)
+
+
 def _truth(cells: pl.Series, words: dict[str, bool] = _TRUTH) -> pl.Series:
     return cells.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
 
@@ -117,7 +124,7 @@ def _moments(cells: pl.Series, *, order: str, timed: bool) -> pl.Series:
 
 def _serial(cells: pl.Series, *, timed: bool) -> pl.Series:
     """A spreadsheet's count of days. Five digits reach from 1927 to 2173."""
-    cells = cells.set(~cells.str.contains(r"^[1-9]\d{4}([.,]\d+(e0)?)?$"), None)
+    cells = cells.set(~cells.str.contains(r"^[1-9]\d{4}([.,]\d+)?$"), None)
     days = cells.str.replace(",", ".").cast(pl.Float64, strict=False) - _SERIAL_OF_1970
     if not timed:
         return days.set(days % 1 != 0, None).cast(pl.Int32).cast(pl.Date)
@@ -136,6 +143,8 @@ WHOLE = Spelling("whole", "number", _whole)
 PLAIN = Spelling("plain", "number", _plain, ("decimal", "point"))
 POINT = Spelling("point", "number", partial(_formatted, point=".", group=","), ("decimal", "point"))
 COMMA = Spelling("comma", "number", partial(_formatted, point=",", group="."), ("decimal", "comma"))
+# For a column that a file holds as floats, perhaps with some text among them. No locale applies.
+FLOAT, EITHER = replace(PLAIN, convention=None), Spelling("either", "number", _either)
 TEXT = Spelling("text", "category", lambda cells: cells.replace("", None))
 DAYS, TIMES = (
     [

@@ -19,7 +19,9 @@ from service.datasets.spellings import (
     CURRENCY,
     DAYS,
     DECLARED,
+    EITHER,
     EMPTY,
+    FLOAT,
     PLAIN,
     POINT,
     SPELLINGS,
@@ -49,9 +51,13 @@ _MISSING = [
     "\\n",
 ]
 # A cell that fits one of these fits those after it too, with the same value.
-_IMPLIES = {EMPTY: SPELLINGS, WHOLE: (PLAIN, POINT, COMMA), PLAIN: (POINT,)} | {
-    day: (time,) for day, time in zip(DAYS, TIMES, strict=True)
-}
+_IMPLIES = {
+    EMPTY: (*SPELLINGS, FLOAT, EITHER),
+    WHOLE: (PLAIN, POINT, COMMA, FLOAT, EITHER),
+    PLAIN: (POINT,),
+    FLOAT: (EITHER,),
+} | {day: (time,) for day, time in zip(DAYS, TIMES, strict=True)}
+_AMONG_FLOATS = {PLAIN: FLOAT, POINT: EITHER}
 _SETTLING = {
     "decimal": "`decimal=point` or `decimal=comma`",
     "date_order": "`date_order=dmy` or `date_order=mdy`",
@@ -96,6 +102,7 @@ class _Glance:
 class ColumnSurvey:
     name: str
     declared: str | None
+    holds_floats: bool
     # The spellings that fit every cell so far.
     viable: list[Spelling] = field(init=False)
     # A cell that two viable spellings read differently.
@@ -112,6 +119,8 @@ class ColumnSurvey:
             self.viable = [
                 s for s in SPELLINGS + DECLARED if s.type == self.declared and s is not EMPTY
             ]
+        if self.holds_floats:
+            self.viable = [_AMONG_FLOATS.get(s, s) for s in self.viable if s is not COMMA]
 
     def obey(self, conventions: Mapping[str, str]) -> None:
         self.viable = [
@@ -127,7 +136,7 @@ class ColumnSurvey:
         `glance` counts a spelling's misfits in a random sample of the cells.
         """
         cells, before = unnamed(cells), self.viable
-        if before[0] in (WHOLE, PLAIN) and not any(self._rivals_of(before[0])):
+        if before[0] in (WHOLE, PLAIN, FLOAT) and not any(self._rivals_of(before[0])):
             # The usual case: clean numbers need no trimming and no second opinion.
             values = before[0].read(cells)
             if values.null_count() == cells.null_count():
@@ -148,7 +157,8 @@ class ColumnSurvey:
                 if _misfit_rows(cells, values).is_empty():
                     self.viable.append(spelling)
                     readings[spelling] = values
-        if before[0] is EMPTY and self.viable[0] in (POINT, COMMA, TEXT) and _are_offers(cells):
+        may_be_offers = before[0] is EMPTY and self.viable[0] in (POINT, COMMA, EITHER, TEXT)
+        if may_be_offers and _are_offers(cells):
             self.viable, readings = [TEXT], {TEXT: TEXT.read(cells)}
         elif self.viable in ([], [TEXT]) and before != [TEXT]:
             self._explain(cells, before, glance)

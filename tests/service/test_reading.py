@@ -208,6 +208,38 @@ def test_codes_keep_their_digits_in_a_workbook_and_in_json():
     assert read(f'{{"id": {10**22 + 1}}}', "t.jsonl")[0]["id"][0] == str(10**22 + 1)
 
 
+def as_workbook(header, *rows):
+    return workbook([header, *rows]), "t.xlsx"
+
+
+def as_lines(header, *rows):
+    return "\n".join(json.dumps(dict(zip(header, row, strict=True))) for row in rows), "t.jsonl"
+
+
+@pytest.mark.parametrize("saved", [as_workbook, as_lines])
+def test_a_stored_float_has_no_locale_and_is_no_evidence_of_one(saved):
+    assert read(*saved(["a", "b"], [1.234, "0,5"]))[0].row(0) == (1.234, 0.5)
+    unsettled = saved(["a", "b"], [1.5, "1,234"])
+    with pytest.raises(InputError, match="Column 'b' has '1,234'"):
+        read(*unsettled)
+    assert read(*unsettled, decimal="comma")[0].row(0) == (1.5, 1.234)
+
+
+@pytest.mark.parametrize("saved", [as_workbook, as_lines])
+def test_text_among_stored_floats_is_read_where_it_has_one_meaning(saved):
+    rows = [(1.234, 1.5, 0.05), ("0,5", 2.5, "control"), ("$1,200.50", "1,234", "control")]
+    table, summary = read(*saved(["typed", "unclear", "arm"], *rows, (None, 3.5, 0.125)))
+    assert table["typed"].to_list() == [1.234, 0.5, 1200.5, None]
+    assert "'1,234' in row 3" in summary.columns[1]["doubt"]
+    assert table["arm"].to_list() == ["0.05", "control", "control", "0.125"]
+
+
+def test_a_declared_column_of_parquets_floats_ignores_the_decimal_mark():
+    pl.DataFrame({"a": [1.234], "b": ["1.234"]}).write_parquet(file := io.BytesIO())
+    options = {"type": ["a:number", "b:number"], "decimal": "comma"}
+    assert read(file.getvalue(), "t.parquet", **options)[0].row(0) == (1.234, 1234)
+
+
 def test_offers_and_answers_stay_labels_while_amounts_become_numbers():
     rows = (f"{n % 3 * 5}%,${n % 2 * 5}.00,{'maybe' if n == 7 else 'yes'}\n" for n in range(60))
     table, summary = read("arm,spend,answer\n" + "".join(rows))
