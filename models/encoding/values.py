@@ -13,6 +13,7 @@ SECONDS_PER_DAY = 86_400
 
 _NUMBER = re.compile(NUMBER)
 _NUMBER_CHARACTERS = re.compile(r"[0-9.eE+-]*")
+_NUMERIC = (float, int, Decimal)
 _PLAIN = frozenset({int, float})
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _TRUTH = dict.fromkeys((*TRUE_WORDS, "1", "1.0"), 1.0) | dict.fromkeys(
@@ -32,7 +33,7 @@ def label(value: object) -> str:
         return str(int(value))
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, _NUMERIC):
         return label(str(value))
     raise ValueError(value)
 
@@ -46,7 +47,7 @@ def retyped(text: str) -> str:
 
 
 def number(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, _NUMERIC) or not math.isfinite(value):
         raise ValueError(value)
     return float(value)
 

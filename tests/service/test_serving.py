@@ -116,6 +116,14 @@ def test_a_row_gets_the_same_answer_by_every_route(server, shop):
     ]
 
 
+def test_a_tables_decimals_are_numbers_with_stored_users_too(server, shop):
+    server.ok("PUT", "/users/decimal", json={"features": {"segment": "persuadable"}})
+    table = pl.DataFrame([PERSUADABLE | {"user_id": "decimal"}]).cast({"age": pl.Decimal(9, 1)})
+    whole, in_part = (post_table(server, "/effect", one) for one in (table, table.drop("segment")))
+    assert in_part.rows() == whole.rows()
+    assert whole["effect.ad"][0] == ask(server, "/effect").json()["effects"]["ad"]
+
+
 def test_a_bad_row_fails_alone_and_a_row_may_have_its_own_prices(server, shop):
     good = {"features": PERSUADABLE}
     rows = [
