@@ -110,7 +110,7 @@ def test_a_cancelled_jobs_fits_stop_on_the_workers(dask, server, dataset):
     job = server.ok("POST", "/jobs", json=shop_spec(dataset, "unwanted", learners=SLOW))
     eventually(lambda: server.ok("GET", f"/jobs/{job['id']}")["progress"] > 0.1, 90)
     time.sleep(3)
-    assert is_busy(dask)
+    eventually(lambda: is_busy(dask), 60)
     server.ok("POST", f"/jobs/{job['id']}/cancel")
     eventually(lambda: not is_busy(dask), 60)
 

@@ -103,6 +103,8 @@ def test_every_route_logs_features_as_given_and_exact_probabilities(server, poli
 
 def test_retries_and_repeat_visits_are_one_draw_with_the_first_features(server, roles):
     loop.make_policy(server, "loop-repeats", "coupons", outcome_window=2)
+    # What follows must fit in one window, so the slow first reading is done before it opens.
+    assert results(server, "loop-repeats")["draws"] == 0
     time.sleep(2.02 - time.time() % 2)
     first = ask(server, "loop-repeats", "u")
     assert ask(server, "loop-repeats", "u") == first
