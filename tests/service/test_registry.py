@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import stat
 import statistics
 import subprocess
@@ -11,6 +13,7 @@ import pytest
 
 from tests.server import COMMAND, Server, assert_problem, eventually
 from tests.service.conftest import shop_spec, shop_table
+from tests.service.test_jobs import job_process
 
 USER = "x.segment=persuadable&x.age=30"
 
@@ -137,6 +140,8 @@ def test_everything_survives_a_restart_and_an_interrupted_job_is_run_again(pair)
         "POST", "/jobs", json=shop_spec(before[2]["items"][0]["id"], "resumed", learners=["tarnet"])
     )
     eventually(lambda: pair.ok("GET", f"/jobs/{job['id']}")["status"] == "running")
+    # Or a quick machine could finish it while the server winds down.
+    os.kill(job_process(pair), signal.SIGSTOP)
     pair.stop()
     pair.start()
     assert [pair.ok("GET", path) for path in paths] == before
