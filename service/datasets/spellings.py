@@ -74,13 +74,6 @@ def _formatted(cells: pl.Series, *, point: str, group: str) -> pl.Series:
     return _plain(plain).set(~bare.str.contains(f"^[+-]?{digits}$"), None)
 
 
-def _either(cells: pl.Series) -> pl.Series:
-    """Each cell by the decimal mark that fits it. One that both fit, as 1,234, is null."""
-    point, comma = POINT.read(cells), COMMA.read(cells)
-    formatted = point.fill_null(comma).set((point != comma).fill_null(False), None)
-    return _plain(cells).fill_null(formatted)
-
-
 def _truth(cells: pl.Series, words: dict[str, bool] = _TRUTH) -> pl.Series:
     return cells.str.to_lowercase().replace_strict(words, default=None, return_dtype=pl.Boolean)
 
@@ -143,8 +136,9 @@ WHOLE = Spelling("whole", "number", _whole)
 PLAIN = Spelling("plain", "number", _plain, ("decimal", "point"))
 POINT = Spelling("point", "number", partial(_formatted, point=".", group=","), ("decimal", "point"))
 COMMA = Spelling("comma", "number", partial(_formatted, point=",", group="."), ("decimal", "comma"))
-# For a column that a file holds as floats, perhaps with some text among them. No locale applies.
-FLOAT, EITHER = replace(PLAIN, convention=None), Spelling("either", "number", _either)
+# For a column that a file holds as floats. A decimal mark concerns only the text among them.
+FLOAT = replace(PLAIN, convention=None)
+FLOAT_OR_COMMA = replace(COMMA, read=lambda cells: _plain(cells).fill_null(COMMA.read(cells)))
 TEXT = Spelling("text", "category", lambda cells: cells.replace("", None))
 DAYS, TIMES = (
     [

@@ -19,9 +19,9 @@ from service.datasets.spellings import (
     CURRENCY,
     DAYS,
     DECLARED,
-    EITHER,
     EMPTY,
     FLOAT,
+    FLOAT_OR_COMMA,
     PLAIN,
     POINT,
     SPELLINGS,
@@ -52,12 +52,13 @@ _MISSING = [
 ]
 # A cell that fits one of these fits those after it too, with the same value.
 _IMPLIES = {
-    EMPTY: (*SPELLINGS, FLOAT, EITHER),
-    WHOLE: (PLAIN, POINT, COMMA, FLOAT, EITHER),
+    EMPTY: (*SPELLINGS, FLOAT, FLOAT_OR_COMMA),
+    WHOLE: (PLAIN, POINT, COMMA, FLOAT, FLOAT_OR_COMMA),
     PLAIN: (POINT,),
-    FLOAT: (EITHER,),
+    FLOAT: (POINT, FLOAT_OR_COMMA),
 } | {day: (time,) for day, time in zip(DAYS, TIMES, strict=True)}
-_AMONG_FLOATS = {PLAIN: FLOAT, POINT: EITHER}
+_AMONG_FLOATS = {PLAIN: FLOAT, COMMA: FLOAT_OR_COMMA}
+_MAY_HOLD_SIGNS = (POINT, COMMA, FLOAT_OR_COMMA, TEXT)
 _SETTLING = {
     "decimal": "`decimal=point` or `decimal=comma`",
     "date_order": "`date_order=dmy` or `date_order=mdy`",
@@ -120,7 +121,7 @@ class ColumnSurvey:
                 s for s in SPELLINGS + DECLARED if s.type == self.declared and s is not EMPTY
             ]
         if self.holds_floats:
-            self.viable = [_AMONG_FLOATS.get(s, s) for s in self.viable if s is not COMMA]
+            self.viable = [_AMONG_FLOATS.get(s, s) for s in self.viable]
 
     def obey(self, conventions: Mapping[str, str]) -> None:
         self.viable = [
@@ -157,8 +158,7 @@ class ColumnSurvey:
                 if _misfit_rows(cells, values).is_empty():
                     self.viable.append(spelling)
                     readings[spelling] = values
-        may_be_offers = before[0] is EMPTY and self.viable[0] in (POINT, COMMA, EITHER, TEXT)
-        if may_be_offers and _are_offers(cells):
+        if before[0] is EMPTY and self.viable[0] in _MAY_HOLD_SIGNS and _are_offers(cells):
             self.viable, readings = [TEXT], {TEXT: TEXT.read(cells)}
         elif self.viable in ([], [TEXT]) and before != [TEXT]:
             self._explain(cells, before, glance)

@@ -226,12 +226,18 @@ def test_a_stored_float_has_no_locale_and_is_no_evidence_of_one(saved):
 
 
 @pytest.mark.parametrize("saved", [as_workbook, as_lines])
-def test_text_among_stored_floats_is_read_where_it_has_one_meaning(saved):
-    rows = [(1.234, 1.5, 0.05), ("0,5", 2.5, "control"), ("$1,200.50", "1,234", "control")]
-    table, summary = read(*saved(["typed", "unclear", "arm"], *rows, (None, 3.5, 0.125)))
-    assert table["typed"].to_list() == [1.234, 0.5, 1200.5, None]
-    assert "'1,234' in row 3" in summary.columns[1]["doubt"]
-    assert table["arm"].to_list() == ["0.05", "control", "control", "0.125"]
+def test_text_among_stored_floats_is_read_as_any_other_text(saved):
+    rows = [(1.234, 1.5, 0.05), ("0,5", "$1,200.50", "control"), (None, 2.5, 0.125)]
+    assert read(*saved(["comma", "point", "arm"], *rows))[0].rows() == [
+        (1.234, 1.5, "0.05"),
+        (0.5, 1200.5, "control"),
+        (None, 2.5, "0.125"),
+    ]
+    unsettled = saved(["a", "b"], [2.125, "x"], ["1,234", "y"])
+    with pytest.raises(InputError, match="Column 'a' has '1,234'"):
+        read(*unsettled)
+    for decimal, value in (("point", 1234), ("comma", 1.234)):
+        assert read(*unsettled, decimal=decimal)[0]["a"].to_list() == [2.125, value]
 
 
 def test_a_declared_column_of_parquets_floats_ignores_the_decimal_mark():
