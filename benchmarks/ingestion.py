@@ -13,6 +13,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 
+from benchmarks.scaling import peak_bytes
 from tests.server import Server
 
 CHUNK = 250_000
@@ -77,8 +78,7 @@ def main() -> None:
             # Both sides load their libraries on a first file.
             seconds_of_each(server, ending, 100, 50)
             theirs, mine = seconds_of_each(server, ending, rows, columns)
-            status = Path(f"/proc/{server.process.pid}/status").read_text()
-            peak = int(status.split("VmHWM:")[1].split()[0]) / 1e6
+            peak = peak_bytes(server.process.pid) / 1e9
             print(
                 f"| {ending}, {rows:,} × {columns:,} | {theirs:.3g} | {mine:.3g} | {mine / theirs:.1f} | {peak:.2f} |",
                 flush=True,

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +9,7 @@ import psutil
 
 from benchmarks.faults.audit import unlogged
 from benchmarks.faults.traffic import DECIDE, LOGGED, Counts, Traffic, open_shop
+from benchmarks.scaling import peak_bytes
 from tests.backends import spawned_by
 from tests.campaigns import FEATURES, campaign, roles
 from tests.server import Server
@@ -25,8 +25,7 @@ def _p99(traffic):
 
 
 def _peak(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return round(int(status.split("VmHWM:")[1].split()[0]) * 1_024 / 1e6)
+    return round(peak_bytes(process.pid) / 1e6)
 
 
 def training(folder, count=1_000_000):
